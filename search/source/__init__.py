@@ -1,0 +1,1 @@
+"""Reading and editing candidate source. Nothing here runs it."""

@@ -1,0 +1,71 @@
+"""Where a value passed to a launch is decided: the one place to edit so that every use of it follows."""
+
+import ast
+from collections.abc import Iterator
+
+from search.source.program import TL, Program, argument, passed
+from search.source.scopes import default_of
+
+
+def origins(program: Program, node: ast.expr, depth: int = 0) -> list[ast.expr]:
+    """The expressions that decide a value. Branches give one each; a computed value is its own origin."""
+    if depth > 8:
+        return [node]
+    found = [origin for source in _sources(program, node) for origin in origins(program, source, depth + 1)]
+    return list(dict.fromkeys(found)) or [node]
+
+
+def entries(program: Program, table: ast.expr, key: str) -> list[ast.expr]:
+    """The values that the dicts an expression may stand for hold under a key."""
+    found = []
+    for origin in origins(program, table, depth=4):
+        if isinstance(origin, ast.Dict):
+            pairs = zip(origin.keys, origin.values, strict=True)
+            found += [value for name, value in pairs if isinstance(name, ast.Constant) and name.value == key]
+        elif isinstance(origin, ast.Call) and program.called(origin) == "builtins.dict":
+            found += filter(None, [argument(origin, key)])
+    return found
+
+
+def _sources(program: Program, node: ast.expr) -> Iterator[ast.expr]:
+    match node:
+        case ast.Name() if node in program.binding:
+            for write in program.binding[node].writes:
+                yield from _written(program, write)
+        case ast.IfExp(_, body, orelse):
+            yield from (body, orelse)
+        case ast.Subscript(table, ast.Constant(value=str(key))):
+            yield from entries(program, table, key)
+        case ast.Attribute(ast.Name(id="self"), attr):
+            for other in program.nodes:
+                if isinstance(other, ast.Attribute) and isinstance(other.ctx, ast.Store) and other.attr == attr:
+                    yield from filter(None, [program.assigned(other)])
+        case ast.Call(args=[value]) if program.called(node) in (TL + "constexpr", "builtins.int"):
+            yield value
+        case ast.Call(args=values) if program.called(node) == "builtins.min":
+            # In `min(next_power_of_2(n), 1024)` the author's choice is the cap.
+            yield from (value for value in values if program.constant(value) is not None)
+        case ast.Call(func=func):
+            yield from _returned(program.definition(func))
+
+
+def _written(program: Program, write: ast.AST) -> Iterator[ast.expr]:
+    parent = program.parent[write]
+    if value := program.assigned(write):
+        yield value
+    elif isinstance(write, ast.arg) and isinstance(function := program.parent[parent], ast.FunctionDef):
+        calls = [call for call in program.calls if program.definition(call.func) is function]
+        given = [passed(call, function, write.arg) for call in calls] or [None]
+        yield from filter(None, (value or default_of(function, write) for value in given))
+    elif isinstance(parent, ast.comprehension) and isinstance(parent.iter, ast.List | ast.Tuple):
+        yield from parent.iter.elts[:1]
+    elif isinstance(parent, ast.Tuple) and isinstance(call := program.assigned(parent), ast.Call):
+        for result in _returned(program.definition(call.func)):
+            if isinstance(result, ast.Tuple) and len(result.elts) == len(parent.elts):
+                yield next(value for value, target in zip(result.elts, parent.elts, strict=True) if target is write)
+
+
+def _returned(function: ast.FunctionDef | None) -> Iterator[ast.expr]:
+    for node in ast.walk(function) if function else []:
+        if isinstance(node, ast.Return) and node.value:
+            yield node.value

@@ -1,0 +1,160 @@
+"""A file's Triton kernels and the launches that feed them."""
+
+import ast
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from search.source.scopes import Binding, Scopes
+
+TL = "triton.language."
+_WRAPPERS = {"triton.jit", "triton.autotune", "triton.heuristics"}
+_ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.Pow: operator.pow,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """`kernel[grid](...)`"""
+
+    kernel: ast.FunctionDef
+    call: ast.Call
+    grid: ast.expr
+
+
+def argument(call: ast.Call, name: str, position: int | None = None) -> ast.expr | None:
+    """The expression a call passes by this keyword, or at this position."""
+    for keyword in call.keywords:
+        if keyword.arg == name:
+            return keyword.value
+    if position is None or position >= len(call.args):
+        return None
+    return None if any(isinstance(arg, ast.Starred) for arg in call.args[: position + 1]) else call.args[position]
+
+
+def passed(call: ast.Call, function: ast.FunctionDef, name: str) -> ast.expr | None:
+    """The expression a call passes for one of the function's parameters."""
+    positional = [parameter.arg for parameter in function.args.posonlyargs + function.args.args]
+    return argument(call, name, positional.index(name) if name in positional else None)
+
+
+class Program(Scopes):
+    """Scopes, plus what Triton makes of them."""
+
+    def called(self, node: ast.AST) -> str:
+        """The dotted name of what a call calls; empty for any other node."""
+        return self.dotted(node.func) if isinstance(node, ast.Call) else ""
+
+    def decorator(self, node: ast.expr) -> str:
+        return self.called(node) or self.dotted(node)
+
+    def is_kernel(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.FunctionDef) and "triton.jit" in map(self.decorator, node.decorator_list)
+
+    def has_foreign_decorator(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+        known = _WRAPPERS | {"builtins.staticmethod", "builtins.classmethod", "torch.no_grad", "torch.inference_mode"}
+        return any(self.decorator(node) not in known for node in function.decorator_list)
+
+    def definition(self, node: ast.AST) -> ast.FunctionDef | None:
+        """The function a name always refers to."""
+        writes = self.binding[node].writes if isinstance(node, ast.Name) and node in self.binding else []
+        return writes[0] if len(writes) == 1 and isinstance(writes[0], ast.FunctionDef) else None
+
+    @cached_property
+    def calls(self) -> list[ast.Call]:
+        return [node for node in self.nodes if isinstance(node, ast.Call)]
+
+    @cached_property
+    def kernels(self) -> list[ast.FunctionDef]:
+        return [node for node in self.nodes if isinstance(node, ast.FunctionDef) and self.is_kernel(node)]
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        return [
+            Launch(kernel, call, call.func.slice)
+            for call in self.calls
+            if isinstance(call.func, ast.Subscript)
+            for kernel in self.kernels
+            if any(self.definition(value) is kernel for value in self.values(call.func.value))
+        ]
+
+    def values(self, node: ast.expr, seen: frozenset[Binding] = frozenset()) -> Iterator[ast.expr]:
+        """The expressions that a name or a conditional may stand for."""
+        binding = self.binding.get(node)
+        if isinstance(node, ast.IfExp):
+            yield from self.values(node.body, seen)
+            yield from self.values(node.orelse, seen)
+        elif binding and binding not in seen and len(seen) < 8:
+            for write in binding.writes:
+                value = self.assigned(write)
+                yield from self.values(value, seen | {binding}) if value else [node]
+        else:
+            yield node
+
+    def reach(self, *roots: ast.AST) -> list[ast.AST]:
+        """Every node under the roots, and under the assignments and functions that they name."""
+        found: dict[ast.AST, None] = {}
+        pending = list(reversed(roots))
+        while pending:
+            node = pending.pop()
+            if node in found:
+                continue
+            found[node] = None
+            pending += reversed(list(ast.iter_child_nodes(node)))
+            if isinstance(node, ast.Name) and node in self.binding:
+                for write in self.binding[node].writes:
+                    if source := write if isinstance(write, ast.FunctionDef) else self.assigned(write):
+                        pending.append(source)
+        return list(found)
+
+    def bodies(self, kernel: ast.FunctionDef) -> list[ast.AST]:
+        """The nodes of a kernel and of the jit helpers it calls."""
+        functions = [kernel]
+        nodes: list[ast.AST] = []
+        for function in functions:
+            own = [node for statement in function.body for node in ast.walk(statement)]
+            nodes += own
+            for helper in map(self.definition, own):
+                if helper and helper not in functions and self.is_kernel(helper):
+                    functions.append(helper)
+        return nodes
+
+    def wrapper(self, kernel: ast.FunctionDef, name: str) -> ast.Call | None:
+        """The kernel's `@triton.<name>(...)` decorator."""
+        found = (node for node in kernel.decorator_list if self.called(node) == f"triton.{name}")
+        return next((node for node in found if isinstance(node, ast.Call)), None)
+
+    def configs(self, kernel: ast.FunctionDef) -> list[ast.Call]:
+        """The `triton.Config(...)` calls behind the kernel's autotuner, wherever they are written."""
+        autotune = self.wrapper(kernel, "autotune")
+        nodes = self.reach(autotune) if autotune else []
+        return [node for node in nodes if isinstance(node, ast.Call) and self.called(node) == "triton.Config"]
+
+    def constant(self, node: ast.expr, depth: int = 0) -> int | None:
+        """The value of an integer expression made of literals and names that are assigned once."""
+        if depth > 12:
+            return None
+        match node:
+            case ast.Constant(value=int(value)) if not isinstance(value, bool):
+                return value
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                a, b = self.constant(left, depth + 1), self.constant(right, depth + 1)
+                if a is None or b is None or max(abs(a), abs(b)) > 1 << 62:
+                    return None
+                if isinstance(op, ast.Pow | ast.LShift | ast.RShift) and not 0 <= b < 64:
+                    return None
+                return None if isinstance(op, ast.FloorDiv) and b == 0 else _ARITHMETIC[type(op)](a, b)
+            case ast.Call(args=[value]) if self.called(node) == TL + "constexpr":
+                return self.constant(value, depth + 1)
+            case ast.Name() if node in self.binding and len(self.binding[node].writes) == 1:
+                assigned = self.assigned(self.binding[node].writes[0])
+                return assigned and self.constant(assigned, depth + 1)
+        return None

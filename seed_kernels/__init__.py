@@ -1,0 +1,1 @@
+"""The built-in tasks, one folder each. They are data: the harness loads them by path."""
