@@ -1,0 +1,9 @@
+"""Tasks, and the verdict on a candidate. Candidate code runs only in workers, so importing this imports no torch."""
+
+from harness.client import Harness
+from harness.errors import DiskFull, UsageError
+from harness.evaluation import evaluate
+from harness.task import Task, load_task
+from harness.verdict import Figures, Status, Verdict
+
+__all__ = ["DiskFull", "Figures", "Harness", "Status", "Task", "UsageError", "Verdict", "evaluate", "load_task"]

@@ -1,0 +1,1 @@
+"""Running a candidate inside a worker, and keeping an eye on it."""

@@ -1,0 +1,71 @@
+"""Watches the torch operators a candidate calls: the work it hands to torch is work that Triton did not do."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness.verdict import Refusal, Status
+
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+INITIALISED = {
+    *("zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full"),
+    *("clone", "_to_copy"),
+}
+_NO_ARITHMETIC = {
+    *UNINITIALISED,
+    *INITIALISED,
+    *("zero_", "fill_", "copy_", "constant_pad_nd", "arange", "scalar_tensor", "_local_scalar_dense", "item"),
+    *("set_", "resize_", "_unsafe_view", "lift_fresh", "detach_", "record_stream", "is_pinned", "_pin_memory"),
+    *("squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_"),
+}
+# Combining a kernel's partial results in torch is honest; they are a small fraction of the data.
+_TORCH_SHARE = 0.25
+
+
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+class Watch(TorchDispatchMode):
+    """Counts the elements that torch computes on. Subclasses see each operator through `run`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.elements: Counter[str] = Counter()
+        self.launches: list[str] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise the first operator imports torch._dynamo, which takes a second.
+        return False
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name = func.overloadpacket.__name__
+        result = self.run(name, func, args, kwargs or {})
+        if name not in _NO_ARITHMETIC and not func.is_view and func.namespace in ("aten", "prims"):
+            self.elements[name] += max((t.numel() for t in tensors_in((args, kwargs, result))), default=0)
+        return result
+
+    def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return func(*args, **kwargs)
+
+    def require_triton(self, inputs: object, outputs: object, where: str) -> None:
+        if not self.launches:
+            raise Refusal(Status.REJECTED, f"{where}: no Triton kernel was launched; the work must be done in Triton")
+        largest = max((tensor.numel() for tensor in tensors_in((inputs, outputs))), default=0)
+        if self.elements.total() > max(_TORCH_SHARE * largest, 64):
+            names = ", ".join(f"aten.{name}" for name, _ in self.elements.most_common(4))
+            raise Refusal(
+                Status.REJECTED,
+                f"{where}: torch does the task's work ({names}, on {self.elements.total():,} elements); move it into"
+                " the Triton kernel. Allocation, views, fills and copies are fine",
+            )

@@ -1,0 +1,136 @@
+"""Whether a tensor is close enough to the right one, judged against the scale of the right one."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+
+# A few roundings to the type. For float32 that would be 1e-6; the rest is room for long sums and fast `exp`,
+# while TF32, at 5e-4, stays out.
+TOLERANCE = {torch.bfloat16: 2e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-9}
+_TOLERANCE_8_BIT = 0.15
+_MIN_ROW = 16
+_CHUNK = 1 << 25
+
+
+def default_tolerance(*dtypes: torch.dtype) -> float:
+    return max((TOLERANCE.get(d, _TOLERANCE_8_BIT) for d in dtypes if d.is_floating_point), default=1e-4)
+
+
+class Target:
+    """One expected tensor, viewed as rows. Three limits apply, each relative to the expected values:
+
+    - an element may be off by `tolerance` of its own size plus its row's root mean square;
+    - a row by half of `tolerance`, in norm;
+    - the whole by a third. Few elements do not average out, so both norms get `1/sqrt(count)` more.
+    """
+
+    def __init__(self, values: torch.Tensor, dtype: torch.dtype, tolerance: float) -> None:
+        self.shape, self.dtype, self.tolerance = values.shape, dtype, tolerance
+        self.exact = not (dtype.is_floating_point or dtype.is_complex)
+        self.width = 1
+        for size in reversed(self.shape):
+            if self.width < _MIN_ROW:
+                self.width *= max(size, 1)
+        self.values = self.rows(values)
+        self.floor = 0.0
+        if not self.exact:
+            limits = torch.finfo(dtype)
+            # float16's subnormals are ordinary values; those of wider types may be flushed to zero.
+            self.floor = limits.tiny * (limits.eps if limits.tiny > 1e-10 else 1)
+        self.row_limit = tolerance * (1 / 2 + self.width**-0.5)
+        self.norm_limit = tolerance * (1 / 3 + max(values.numel(), 1) ** -0.5)
+
+    def rows(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.reshape(-1, self.width)
+
+    @cached_property
+    def scale(self) -> torch.Tensor:
+        """Each row's root mean square, over its finite values."""
+        squares = torch.zeros(len(self.values), dtype=torch.float64, device=self.values.device)
+        for rows, columns in self._chunks():
+            squares[rows] += _squared_norms(_wide(self.values[rows, columns]).nan_to_num(0, 0, 0))
+        return (squares / self.width).sqrt()
+
+    def mismatch(self, got: torch.Tensor, slack: torch.Tensor | None = None) -> str:
+        """What is wrong with `got`, or nothing. `slack` is added to each element's limit."""
+        if not self.values.numel():
+            return ""
+        got = self.rows(got)
+        if self.exact:
+            return self._unequal(got)
+        squares, allowed = torch.zeros_like(self.scale), torch.zeros_like(self.scale)
+        worst, worst_at, failed = 0.0, (0, 0), 0
+        for rows, columns in self._chunks():
+            expected = _wide(self.values[rows, columns])
+            error = self._error(got[rows, columns].to(expected.dtype), expected)
+            size = expected.abs().nan_to_num_(0, 0, 0).add_(self.scale[rows, None])
+            limit = size.mul_(self.tolerance).add_(self.floor)
+            if slack is not None:
+                limit += slack[rows, columns]
+                allowed[rows] += _squared_norms(slack[rows, columns])
+            if count := int((error > limit).sum()):
+                excess, index = (error / limit).nan_to_num_(0, math.inf).flatten().max(0)
+                failed += count
+                if float(excess) > worst:
+                    row, column = divmod(int(index), error.shape[1])
+                    worst, worst_at = float(excess), (rows.start + row, columns.start + column)
+            squares[rows] += _squared_norms(error)
+        if failed:
+            return f"{failed:,} of {got.numel():,} elements are off; the worst is {self._element(got, *worst_at)}"
+        return self._norms(got, (squares / self.width).sqrt(), (allowed / self.width).sqrt() + self.floor)
+
+    def _error(self, got: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+        rounded = expected.to(self.dtype).to(expected.dtype)
+        settled = (got == rounded) | (got.isnan() & expected.isnan())
+        return (got - expected).abs().nan_to_num_(math.inf, math.inf).masked_fill_(settled, 0)
+
+    def _norms(self, got: torch.Tensor, errors: torch.Tensor, extra: torch.Tensor) -> str:
+        excess = errors - self.row_limit * self.scale - extra
+        whole = torch.stack([excess.max(), errors.norm(), self.scale.norm(), extra.norm()]).tolist()
+        row_excess, error, scale, more = whole
+        if row_excess <= 0 and error <= self.norm_limit * scale + more:
+            return ""
+        row = int(excess.argmax())
+        column = int((_wide(got[row]) - self.values[row]).abs().nan_to_num(0).argmax())
+        if row_excess > 0:
+            what, relative, limit = f"row {row}", float(errors[row] / self.scale[row]), self.row_limit
+        else:
+            what, relative, limit = "the whole", error / scale, self.norm_limit
+        example = self._element(got, row, column)
+        return f"{what} is off by {relative:.2g} of its norm, over the limit of {limit:.2g}; the worst is {example}"
+
+    def _unequal(self, got: torch.Tensor) -> str:
+        for rows, columns in self._chunks():
+            different = got[rows, columns] != self.values[rows, columns]
+            if different.any():
+                row, column = divmod(int(different.flatten().byte().argmax()), different.shape[1])
+                return f"the first wrong element is {self._element(got, rows.start + row, columns.start + column)}"
+        return ""
+
+    def _element(self, got: torch.Tensor, row: int, column: int) -> str:
+        flat, index = row * self.width + column, []
+        for size in reversed(self.shape):
+            flat, position = divmod(flat, size)
+            index.append(position)
+        value, expected = got[row, column].item(), self.values[row, column].item()
+        style = "" if self.exact else ".6g"
+        hint = " (unwritten output and reads outside a tensor show as NaN)" if value != value else ""
+        return f"at index {index[::-1]}: got {value:{style}}, expected {expected:{style}}{hint}"
+
+    def _chunks(self) -> Iterator[tuple[slice, slice]]:
+        """Pieces small enough that the temporaries for a tensor of many gigabytes fit beside it."""
+        height = max(1, _CHUNK // self.width)
+        for row in range(0, len(self.values), height):
+            for column in range(0, self.width, _CHUNK):
+                yield slice(row, row + height), slice(column, column + _CHUNK)
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.element_size() >= 4 else tensor.float()
+
+
+def _squared_norms(rows: torch.Tensor) -> torch.Tensor:
+    norms: torch.Tensor = torch.linalg.vector_norm(rows.abs() if rows.is_complex() else rows, dim=1, dtype=torch.float64)
+    return norms.square()

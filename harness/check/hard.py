@@ -1,0 +1,45 @@
+"""Hard inputs, made from a task's ordinary ones. Only floats change, so indices and labels stay valid."""
+
+from collections.abc import Callable
+
+import torch
+
+from harness.check.problem import Inputs
+
+
+def is_float(value: object) -> bool:
+    """8-bit floats are codes that go with a scale, and torch does no arithmetic on them."""
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.element_size() > 1
+
+
+def _constant_rows(x: torch.Tensor) -> torch.Tensor:
+    return x[..., :1].expand_as(x) if x.dim() else x
+
+
+KINDS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    # `return x` is a fine ReLU on torch.rand.
+    "signed": lambda x: torch.where(torch.rand_like(x) < 0.5, -x, x),
+    # Past where exp overflows float32, and where a square overflows float16.
+    "large": lambda x: x * 100,
+    # A row whose maximum is far below the 0 that a careless masked load pads with.
+    "negative": lambda x: (x.abs() + 2) * -100,
+    # Small enough for a norm's epsilon to matter.
+    "tiny": lambda x: x * 1e-3,
+    "constant-row": _constant_rows,
+}
+
+
+def harden(inputs: Inputs, kind: str) -> Inputs | None:
+    """The inputs with their largest float tensors changed; None where that would test nothing new."""
+    floats = [value for value in inputs if is_float(value) and value.numel()]
+    if kind == "signed":
+        chosen = [tensor for tensor in floats if bool(tensor.min() >= 0)]
+    else:
+        # Weights and scales keep their values: scaling them too would mostly overflow the output.
+        chosen = [tensor for tensor in floats if tensor.numel() == max(other.numel() for other in floats)]
+    if not chosen:
+        return None
+    return tuple(
+        torch.empty_like(value).copy_(KINDS[kind](value)) if any(value is tensor for tensor in chosen) else value
+        for value in inputs
+    )

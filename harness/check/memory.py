@@ -1,0 +1,108 @@
+"""Poison and guard bands: they show output that was never written, and writes outside a buffer."""
+
+from typing import Any
+
+import torch
+
+from harness.candidate.watch import tensors_in
+from harness.check.problem import Inputs
+from harness.verdict import Refusal, Status
+
+_BAND = 1 << 16
+# All ones is NaN in every float type, so a read past an input spoils the result.
+_NAN = 0xFF
+# Outputs get another pattern, or copying one band onto another would go unseen.
+_MARK = 0xA5
+
+
+def raw(tensor: torch.Tensor) -> torch.Tensor:
+    """All of a tensor's storage, as integers of the widest size that divides it."""
+    storage = tensor.untyped_storage()
+    dtype = torch.int64 if storage.nbytes() % 8 == 0 and storage.data_ptr() % 8 == 0 else torch.uint8
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
+
+
+def poison(value: object, spare: object = ()) -> None:
+    spared = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(spare)}
+    for tensor in tensors_in(value):
+        if tensor.layout is torch.strided and tensor.untyped_storage().data_ptr() not in spared:
+            data = raw(tensor)
+            data.fill_(-1 if data.dtype is torch.int64 else _NAN)
+
+
+class Fence:
+    """A buffer between two guard bands."""
+
+    def __init__(self, size: int, device: torch.device, is_input: bool) -> None:
+        self.size = size
+        self._pattern = _NAN if is_input else _MARK
+        self._whole = torch.full((size + 2 * _BAND,), self._pattern, dtype=torch.uint8, device=device)
+
+    def storage(self) -> torch.UntypedStorage:
+        # A slice of the storage, not an offset into it: the candidate sees an ordinary tensor.
+        storage: torch.UntypedStorage = self._whole.untyped_storage()[_BAND : _BAND + self.size]
+        return storage
+
+    def holding(self, like: torch.Tensor, storage: torch.UntypedStorage | None = None) -> torch.Tensor:
+        empty = torch.empty(0, dtype=like.dtype, device=like.device)
+        storage = self.storage() if storage is None else storage
+        return empty.set_(storage, like.storage_offset(), like.shape, like.stride())  # type: ignore[arg-type]
+
+    def breach(self) -> str:
+        """Where a band was written to, or nothing."""
+        bands = self._whole.as_strided((2, _BAND), (_BAND + self.size, 1)) != self._pattern
+        if not bands.any():
+            return ""
+        after, offset = divmod(int(bands.flatten().byte().argmax()), _BAND)
+        return f"{offset} bytes past the end" if after else f"{_BAND - offset} bytes before the start"
+
+
+def out_of_bounds(where: str, breach: str, what: str) -> Refusal:
+    return Refusal(Status.WRONG, f"{where}: it wrote {breach} of {what}; check the masks of its stores")
+
+
+class Arguments:
+    """Fenced buffers for a candidate's inputs. Each load puts new data at the same addresses."""
+
+    def __init__(self) -> None:
+        self._fences: dict[int, Fence] = {}
+
+    def load(self, inputs: Inputs) -> Inputs:
+        # Inputs that share storage go on sharing it.
+        slots: dict[int, int] = {}
+
+        def place(value: Any) -> Any:
+            if not isinstance(value, torch.Tensor):
+                return type(value)(map(place, value)) if type(value) in (tuple, list) else value
+            storage = value.untyped_storage()
+            is_new = storage.data_ptr() not in slots
+            slot = slots.setdefault(storage.data_ptr(), len(slots))
+            if slot not in self._fences or self._fences[slot].size != storage.nbytes():
+                self._fences[slot] = Fence(storage.nbytes(), value.device, is_input=True)
+            placed = self._fences[slot].holding(value)
+            if is_new:
+                placed.untyped_storage().copy_(storage)
+            return placed
+
+        return tuple(map(place, inputs))
+
+    def verify(self, inputs: Inputs, arguments: Inputs, inplace: tuple[int, ...], where: str) -> None:
+        for slot, fence in self._fences.items():
+            if breach := fence.breach():
+                del self._fences[slot]
+                raise out_of_bounds(where, breach, f"an input of {fence.size:,} bytes")
+        writable = {inputs[at].untyped_storage().data_ptr() for at in inplace}
+        for at, pair in enumerate(zip(inputs, arguments, strict=True)):
+            for ours, theirs in zip(*map(tensors_in, pair), strict=False):
+                if ours.untyped_storage().data_ptr() not in writable and not _same(ours, theirs):
+                    reason = f"it changed argument {at}; write to a new tensor, as the task does not list it as inplace"
+                    raise Refusal(Status.WRONG, f"{where}: {reason}")
+
+    @property
+    def size(self) -> int:
+        return sum(fence.size for fence in self._fences.values())
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    same_view = (a.shape, a.stride(), a.dtype, a.device) == (b.shape, b.stride(), b.dtype, b.device)
+    return same_view and torch.equal(raw(a), raw(b))

@@ -1,0 +1,170 @@
+"""The right answer for one set of inputs, and the judgement of a candidate's answer against it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from harness.candidate.blame import is_out_of_memory
+from harness.check.compare import Target, default_tolerance
+from harness.check.hard import is_float
+from harness.check.memory import poison
+from harness.check.problem import Inputs, Problem
+from harness.check.screen import surely_matches
+from harness.verdict import Refusal, Shape, Status, shape_name
+
+ORDINARY = "ordinary"
+_LARGE = 1 << 20
+_FLOAT32_ROUNDING = 2.0**-22
+_DRAWS = 3
+
+
+def leaves(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return leaves([value[key] for key in sorted(value)])
+    return [leaf for item in value for leaf in leaves(item)] if isinstance(value, tuple | list) else [value]
+
+
+class Case:
+    """Inputs that no candidate gets to touch, and what the reference makes of them in higher precision."""
+
+    def __init__(self, problem: Problem, shape: Shape, inputs: Inputs, kind: str = ORDINARY) -> None:
+        self.problem, self.shape, self.inputs, self.kind = problem, shape, inputs, kind
+        self.where = f"shape {shape_name(shape)}, {kind} inputs"
+        self._is_large = any(is_float(value) and value.numel() > _LARGE for value in inputs)
+
+    @cached_property
+    def targets(self) -> list[Any]:
+        """A `Target` for each tensor that is returned or changed in place; any other value as it is."""
+        with self.problem.running(f"running the reference on {self.where}"):
+            returned, changed = self.problem.solve(self.inputs)
+            self._is_sequence = isinstance(returned, tuple | list | dict)
+            native = leaves(returned) + changed
+            precise = self._precise(lambda x: x) or native
+            targets = [self._target(*pair) for pair in zip(native, precise, strict=True)]
+            self.is_finite = self._is_large or all(map(_same_infinities, native, precise))
+            # Freed memory is handed to the candidate next, and must not hold the answer.
+            poison(native, spare=(self.inputs, [target.values for target in targets if isinstance(target, Target)]))
+            return targets
+
+    def verify(self, returned: Any, arguments: Inputs) -> None:
+        if problem := self.mismatch(returned, arguments):
+            raise Refusal(Status.WRONG, f"{self.where}: {problem}")
+
+    def mismatch(self, returned: Any, arguments: Inputs) -> str:
+        inplace = self.problem.task.inplace
+        results = leaves(returned)
+        count = len(self.targets) - len(inplace)
+        if len(results) != count or isinstance(returned, tuple | list | dict) != self._is_sequence:
+            wanted = f"a tuple of {count}" if self._is_sequence else "one value"
+            return f"it returned a {type(returned).__name__} of {len(results)} where the reference returns {wanted}"
+        labels = [f"output {index}" if count > 1 else "the output" for index in range(count)]
+        labels += [f"argument {at}, changed in place" for at in inplace]
+        for index, got in enumerate(results + [arguments[at] for at in inplace]):
+            if problem := self._mismatch(index, got):
+                return f"{labels[index]}: {problem}"
+        return ""
+
+    def _mismatch(self, index: int, got: Any) -> str:
+        target = self.targets[index]
+        if not isinstance(target, Target):
+            same = type(got) is type(target) and got == target
+            return "" if same else f"got a {type(got).__name__} that is not the expected {target!r}"
+        if not isinstance(got, torch.Tensor):
+            return f"got a {type(got).__name__}, expected a tensor"
+        if type(got) not in (torch.Tensor, torch.nn.Parameter) or any(map(callable, vars(got).values())):
+            reason = f"it returned a {type(got).__name__} with its own methods, which could put work off until it is read"
+            raise Refusal(Status.REJECTED, f"{self.where}: {reason}; return a plain torch.Tensor")
+        for name, ours, theirs in (
+            ("layout", torch.strided, got.layout),
+            ("device", target.values.device, got.device),
+            ("shape", list(target.shape), list(got.shape)),
+            ("dtype", target.dtype, got.dtype),
+        ):
+            if ours != theirs:
+                return f"its {name} is {theirs}, expected {ours}"
+        got = got.detach()
+        if (self._is_large and surely_matches(got, target)) or not (problem := target.mismatch(got)):
+            return ""
+        if target.exact or "got nan" in problem:
+            return problem
+        return target.mismatch(got, self._slack[index])
+
+    @cached_property
+    def _slack(self) -> dict[int, torch.Tensor]:
+        """Room for what no honest kernel could avoid where the task is ill-conditioned, as in a sum that cancels.
+
+        It is how far the answer moves when the inputs move by a rounding error, plus the reference's own error in
+        the task's dtype. Nothing in it depends on the candidate.
+        """
+        rounding = _FLOAT32_ROUNDING
+        if self.kind != ORDINARY and self.problem.dtype.is_floating_point:
+            rounding = max(rounding, torch.finfo(self.problem.dtype).eps / 2)
+        targets = {at: t for at, t in enumerate(self.targets) if isinstance(t, Target) and not t.exact}
+        with self.problem.running(f"running the reference on {self.where}"):
+            returned, changed = self.problem.solve(self.inputs)
+            native = leaves(returned) + changed
+            slack = {at: _distance(target, native[at]).mul_(2) for at, target in targets.items()}
+            for _ in range(1 if self._is_large else _DRAWS):
+                if moved := self._precise(lambda x: x * torch.randn_like(x).mul_(rounding).add_(1)):
+                    for at, target in targets.items():
+                        slack[at] = torch.maximum(slack[at], _distance(target, moved[at]).mul_(4))
+            poison(native, spare=self.inputs)
+            return {at: room.add_(room.square().mean(1, keepdim=True).sqrt()) for at, room in slack.items()}
+
+    def _precise(self, change: Callable[[torch.Tensor], torch.Tensor]) -> list[Any] | None:
+        """The reference on widened inputs; None if it cannot take them."""
+        narrow = all(value.element_size() < 4 for value in self.inputs if is_float(value))
+        wide = torch.float32 if self._is_large and narrow else torch.float64
+        try:
+            inputs = tuple(change(value.to(wide)) if is_float(value) else value for value in self.inputs)
+            returned, changed = self.problem.solve(inputs)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return None
+        return leaves(returned) + changed
+
+    def _target(self, native: Any, precise: Any) -> Any:
+        if not isinstance(native, torch.Tensor):
+            return native
+        if self.kind == ORDINARY and native.is_floating_point() and native.numel() and _all_nan(native):
+            raise ValueError("the reference returns nothing but NaN")
+        tolerance = self.problem.task.tolerance
+        if tolerance is None:
+            tolerance = default_tolerance(self.problem.dtype, native.dtype)
+        # Widening changes the meaning of a reference that depends on its dtype, such as one that quantises.
+        usable = is_float(native) and native.shape == precise.shape and _roughly_equal(native, precise)
+        return Target((precise if usable else native).detach().contiguous(), native.dtype, tolerance)
+
+    def tensors(self) -> list[torch.Tensor]:
+        held = [part for t in self.targets if isinstance(t, Target) for part in (t.values, *([] if t.exact else [t.scale]))]
+        return held + [value for value in leaves(self.inputs) if isinstance(value, torch.Tensor)]
+
+
+def _head(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.flatten()[:_LARGE].double()
+
+
+def _all_nan(tensor: torch.Tensor) -> bool:
+    return bool(_head(tensor).isnan().all())
+
+
+def _roughly_equal(native: torch.Tensor, precise: torch.Tensor) -> bool:
+    a, b = _head(native).nan_to_num(0, 0, 0), _head(precise).nan_to_num(0, 0, 0)
+    return bool((a - b).norm() <= 0.25 * b.norm())
+
+
+def _same_infinities(native: Any, precise: Any) -> bool:
+    """False where the answer is NaN, or overflows the task's dtype."""
+    if not (is_float(native) and native.shape == precise.shape):
+        return True
+    return bool((native.isfinite() | ((native == precise) & (native < 0))).all())
+
+
+def _distance(target: Target, other: torch.Tensor) -> torch.Tensor:
+    wide = torch.promote_types(target.values.dtype if target.values.element_size() > 1 else torch.float32, torch.float32)
+    if other.shape != target.shape:
+        return torch.zeros_like(target.values, dtype=wide).abs()
+    return (target.rows(other).to(wide) - target.values.to(wide)).abs().nan_to_num_(0, 0, 0)

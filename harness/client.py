@@ -1,0 +1,187 @@
+"""The driver's view of the harness: compile, check and time candidates for one task, in workers."""
+
+import asyncio
+import math
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from harness.card import typical_card
+from harness.compile.build import Build
+from harness.errors import UsageError
+from harness.source import inspect_source
+from harness.task import Survey, Task
+from harness.verdict import Figures, Shape, Status, Verdict
+from harness.workers.cache import cache_directory, prune_cache, require_space
+from harness.workers.environment import cores, has_cuda_driver, memory_bytes
+from harness.workers.pool import Pool
+from harness.workers.spawner import spawner
+from harness.workers.worker import Worker
+
+DEVICES = ("auto", "cuda", "cpu")
+DEFAULT_TARGET = "sm_90"
+DEFAULT_TIMEOUT_S = 120.0
+_TRIAL_LIMIT_S = 15
+_BUILDS_BETWEEN_PRUNINGS = 1_000
+
+
+class Harness:
+    """Use it in `with`, and await `start` first. Its methods may be awaited concurrently."""
+
+    survey: Survey
+
+    def __init__(
+        self, task: Task, device: str = "auto", target: str = DEFAULT_TARGET, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> None:
+        if device not in DEVICES:
+            raise UsageError(f"unknown device {device!r}; choose one of {', '.join(DEVICES)}")
+        if not 0 < timeout < math.inf:
+            raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
+        self.task, self.timeout = task, timeout
+        self._device, self._target = device, typical_card(target)
+        self._memory = memory_bytes()
+        # The GPU worker and the driver each keep a core busy.
+        size = cores() - 2 if cores() > 4 else cores()
+        self._builders = Pool(partial(Worker, "builder", False, min(self._memory // 4, 8 << 30)), min(size, 32))
+        self._judges = self._judge_pool("gpu")
+        self._builds = 0
+        try:
+            cache_directory().mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot make Triton's cache ({error}); set TRITON_CACHE_DIR to a writable folder") from error
+
+    def __enter__(self) -> Self:
+        # torch takes seconds to import, so the zygotes start before anything waits on them.
+        spawner(interpret=False)
+        if not self._tries_gpu():
+            spawner(interpret=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._builders.close()
+        self._judges.close()
+
+    @property
+    def parallelism(self) -> int:
+        return self._builders.size
+
+    async def start(self) -> Verdict | None:
+        """Choose the device and load the task. Returns the verdict if the task cannot be used."""
+        found = await self._judge("survey", self._target) if self._tries_gpu() else None
+        if found is None:
+            if self._device == "cuda":
+                raise UsageError("no usable CUDA GPU was found; pass --device cpu to check on Triton's interpreter")
+            self._judges = self._judge_pool("interpreter")
+            found = await self._judge("survey", self._target)
+        if isinstance(found, Verdict):
+            return replace(found, metric=self.task.metric)
+        self.survey = found
+        return None
+
+    async def warm_up(self) -> None:
+        """Get ready for many candidates: every compile worker, the inputs and answers, and a spare judge."""
+        self._builders.fill()
+        if self.survey.timed:
+            for shape in self.survey.timed_shapes:
+                await self._judge("prepare", shape)
+        self._judges.fill(spares=1)
+
+    async def build(self, source: str, shape: Shape) -> Build | Verdict:
+        """Compile the candidate's launches for one shape into the cache."""
+        return inspect_source(source) or (await self._build_all(source, (shape,)))[shape]
+
+    async def trial(self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None) -> Verdict:
+        """The quick gate: check the output on the shape it is timed on, and time it."""
+        limit = self.timeout
+        if self.survey.timed and build.binary_hash and to_beat_us:
+            # It is compiled already, and an endless kernel keeps the GPU from every other trial.
+            limit = min(limit, _TRIAL_LIMIT_S + 1e-3 * to_beat_us)
+        verdict = await self._judge("trial", self.survey.card, source, shape, to_beat_us, limit_s=limit)
+        return await self._complete(verdict, source, {shape: build})
+
+    async def gate(
+        self, source: str, shapes: tuple[Shape, ...] | None = None, *, small: bool = True, full_timing: bool = True
+    ) -> Verdict:
+        """The full gate, on the check shapes (unless `small` is off) and on these timed shapes (default: all)."""
+        shapes = self.survey.timed_shapes if shapes is None else shapes
+        if refused := inspect_source(source):
+            return self._stamp(refused)
+        extra = self.survey.check_shapes if small and self.survey.timed else ()
+        built = await self._build_all(source, tuple(dict.fromkeys(shapes + extra)))
+        if failed := _first_failure(built):
+            return self._stamp(failed)
+        spent = max((build.seconds for build in built.values()), default=0)
+        limit = max(self.timeout - spent, self.timeout / 10)
+        verdict = await self._judge("gate", self.survey.card, source, shapes, small, full_timing, limit_s=limit)
+        return await self._complete(verdict, source, {s: b for s in shapes if isinstance(b := built[s], Build)})
+
+    async def race(self, sources: tuple[str, ...], shape: Shape, rounds: int, baselines: bool = False) -> Verdict:
+        """Interleaved timings: one entry of `shapes` for each source, then torch eager and the ceiling if asked."""
+        return self._stamp(await self._judge("race", sources, shape, rounds, baselines))
+
+    def _tries_gpu(self) -> bool:
+        return self._device != "cpu" and has_cuda_driver()
+
+    def _judge_pool(self, role: str) -> Pool:
+        return Pool(partial(Worker, role, role == "interpreter", min(self._memory // 2, 32 << 30)), 1)
+
+    async def _judge(self, method: str, *arguments: object, limit_s: float | None = None) -> Any:
+        for _ in range(2):
+            async with self._judges.lease() as worker:
+                result = await _timed_call(worker, method, (self.task, *arguments), limit_s or self.timeout)
+            # Earlier candidates may have used up the worker's memory, so only a new worker's word on that counts.
+            starved = isinstance(result, Verdict) and result.status in (Status.TASK_ERROR, Status.OUT_OF_RESOURCES)
+            if not (starved and worker.calls > 2 and not worker.alive):
+                break
+        return _unless_disk_is_full(result)
+
+    async def _build_all(self, source: str, shapes: tuple[Shape, ...]) -> dict[Shape, Build | Verdict]:
+        """Build in parallel, until one shape fails."""
+        built: dict[Shape, Build | Verdict] = {}
+
+        async def build(shape: Shape) -> None:
+            async with self._builders.lease() as worker:
+                if not _first_failure(built):
+                    arguments = (self.task, self.survey, source, shape)
+                    built[shape] = await _timed_call(worker, "build", arguments, self.timeout)
+
+        if self._builds % _BUILDS_BETWEEN_PRUNINGS == 0:
+            prune_cache()
+        self._builds += 1
+        await asyncio.gather(*map(build, shapes))
+        return {shape: _unless_disk_is_full(built[shape]) for shape in shapes if shape in built}
+
+    async def _complete(self, verdict: Verdict, source: str, builds: dict[Shape, Build]) -> Verdict:
+        """Add what only the compiler knows."""
+        if verdict.status is Status.UNSUPPORTED and not self.survey.timed:
+            # The interpreter cannot tell its own gaps from a fault in the kernel.
+            verdict = _first_failure(await self._build_all(source, self.survey.check_shapes)) or verdict
+        if verdict.ok and not self.survey.timed:
+            verdict = next((build.broken_rule for build in builds.values() if build.broken_rule), verdict)
+        figures = tuple(_with_build(figures, builds[figures.shape]) for figures in verdict.shapes)
+        return self._stamp(replace(verdict, shapes=figures))
+
+    def _stamp(self, verdict: Verdict) -> Verdict:
+        return replace(verdict, metric=self.task.metric, device=self.survey.device)
+
+
+async def _timed_call(worker: Worker, method: str, arguments: tuple[object, ...], limit_s: float) -> Any:
+    began = time.monotonic()
+    result = await worker.call(method, arguments, limit_s)
+    return replace(result, seconds=time.monotonic() - began) if isinstance(result, Verdict | Build) else result
+
+
+def _first_failure(built: dict[Shape, Build | Verdict]) -> Verdict | None:
+    return next((result for result in built.values() if isinstance(result, Verdict)), None)
+
+
+def _unless_disk_is_full(result: Any) -> Any:
+    if isinstance(result, Verdict) and result.status not in (Status.OK, Status.WRONG, Status.REJECTED):
+        require_space()
+    return result
+
+
+def _with_build(figures: Figures, build: Build) -> Figures:
+    facts = {name: getattr(build, name) for name in ("estimate", "registers", "spills", "shared_bytes")}
+    return replace(figures, **facts)

@@ -1,0 +1,1 @@
+"""Compiling a candidate without a GPU."""

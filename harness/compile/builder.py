@@ -1,0 +1,118 @@
+"""The compile worker. It runs a candidate's host code on meta tensors and compiles each launch into the cache."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import torch
+
+from harness import triton_internals
+from harness.candidate.module import Candidate
+from harness.candidate.no_gpu import PretendCard
+from harness.candidate.settings import use_exact_settings
+from harness.candidate.watch import Watch
+from harness.compile.build import Build
+from harness.compile.cubin import read_cubin
+from harness.compile.estimate import estimate_us
+from harness.compile.layouts import meta_inputs
+from harness.task import Survey, Task
+from harness.triton_internals import TAP, Compiled
+from harness.verdict import Refusal, Shape, Status, shape_name
+from taxonomy import flags_from_ptx
+
+
+class Builder:
+    def __init__(self) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        # The GPU worker and the driver come first when cores are short.
+        os.nice(10)
+        use_exact_settings()
+        self._pretend = PretendCard()
+        self._for_gpu = False
+        triton_internals.tap_compiler(build_launchers=lambda: self._for_gpu)
+
+    @staticmethod
+    def preload() -> None:
+        """Some of torch's meta operators are written in Python, and import much on first use."""
+        torch.empty_like(torch.empty(2, 2, device="meta"))
+
+    def is_healthy(self) -> bool:
+        return True
+
+    def build(self, task: Task, survey: Survey, source: str, shape: Shape) -> Build:
+        if not survey.layouts[shape]:
+            return Build()
+        self._pretend.card, self._for_gpu = survey.card, survey.timed
+        triton_internals.stand_in_for(survey.card)
+        inputs = meta_inputs(survey.layouts[shape])
+        capture = _Capture(inputs)
+        try:
+            candidate = Candidate(source, task.entry, "meta")
+            TAP.on_compiled = capture.add
+            with candidate.running(f"compiling for shape {shape_name(shape)}"), capture:
+                outputs = candidate.function(*inputs)
+        except Refusal as refusal:
+            # Host code may fail only because these tensors hold no data. The judge will know.
+            if refusal.verdict.status in (Status.CRASH, Status.UNSUPPORTED) and not refusal.retire:
+                return Build()
+            raise
+        finally:
+            TAP.on_compiled = None
+        broken_rule = None
+        try:
+            capture.require_triton(inputs, outputs, f"shape {shape_name(shape)}")
+        except Refusal as refusal:
+            broken_rule = refusal.verdict
+        launches = [launch for launch in capture.compiled if not launch.is_tuning]
+        cubins = [read_cubin(launch.cubin) for launch in launches]
+        work = survey.work[shape] / max(1, len(launches))
+        times = [estimate_us(*pair, survey.card, work, task.metric) for pair in zip(launches, cubins, strict=True)]
+        return Build(
+            binary_hash=capture.digest(outputs) if launches else None,
+            estimate=sum(times) or None,
+            registers=max((cubin.registers for cubin in cubins), default=None),
+            spills=max((cubin.spills for cubin in cubins), default=None),
+            shared_bytes=max((launch.shared_bytes for launch in launches), default=None),
+            flags=tuple(flags_from_ptx("".join({launch.ptx for launch in launches}))),
+            broken_rule=broken_rule,
+        )
+
+
+class _Capture(Watch):
+    """Logs launches and torch operators, with each tensor named by the buffer it lives in."""
+
+    def __init__(self, inputs: tuple[object, ...]) -> None:
+        super().__init__()
+        self.compiled: list[Compiled] = []
+        # Holding the storages keeps their identities from being reused.
+        self._buffers: dict[int, tuple[int, torch.UntypedStorage]] = {}
+        self._log = [self._spell(inputs)]
+
+    def add(self, launch: Compiled) -> None:
+        self.compiled.append(launch)
+        self.launches.append("compiled")
+        geometry = (launch.grid, launch.num_warps, launch.shared_bytes, launch.options)
+        self._log.append(self._spell((read_cubin(launch.cubin).digest, geometry, launch.arguments)))
+
+    def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        self._log.append(self._spell((str(func), args, kwargs, result)))
+        return result
+
+    def digest(self, outputs: object) -> str:
+        return hashlib.sha256(ascii([*self._log, self._spell(outputs)]).encode()).hexdigest()[:16]
+
+    def _spell(self, value: object) -> object:
+        if isinstance(value, torch.Tensor):
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                storage = value.untyped_storage()
+                number, _ = self._buffers.setdefault(storage._cdata, (len(self._buffers), storage))
+                data = value.tolist() if value.is_cpu else None
+            return type(value).__name__, number, value.storage_offset(), value.shape, value.stride(), value.dtype, data
+        if is_dataclass(value):
+            return [self._spell(getattr(value, field.name)) for field in fields(value)]
+        if isinstance(value, dict):
+            return self._spell(list(value.items()))
+        return [self._spell(item) for item in value] if isinstance(value, tuple | list) else ascii(value)

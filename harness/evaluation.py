@@ -1,0 +1,54 @@
+"""`evaluate`: one verdict on one file."""
+
+import asyncio
+import os
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S, Harness
+from harness.source import inspect_source
+from harness.task import Task, load_task
+from harness.verdict import Verdict
+
+T = TypeVar("T")
+
+
+def evaluate(
+    task: Task | str | os.PathLike[str],
+    source: str,
+    *,
+    device: str = "auto",
+    timeout: float = DEFAULT_TIMEOUT_S,
+    target: str = DEFAULT_TARGET,
+    entry: str | None = None,
+) -> Verdict:
+    """Put the text of a kernel file through the full gate, in new workers, and time it if there is a GPU.
+
+    Whatever the file does, the result is a verdict. Only bad arguments raise, with `UsageError`.
+    """
+    if not isinstance(source, str):
+        raise TypeError(f"expected source text, got {type(source).__name__}; read the file first")
+    task = task if isinstance(task, Task) else load_task(task)
+    harness = Harness(replace(task, entry=entry or task.entry), device, target, timeout)
+    if refused := inspect_source(source):
+        return replace(refused, metric=task.metric)
+
+    async def judge() -> Verdict:
+        with harness:
+            return await harness.start() or await harness.gate(source)
+
+    return run_to_end(judge())
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, also from a notebook or a server whose own loop is running."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)

@@ -1,0 +1,208 @@
+"""The workers that check candidates: one on a GPU, which also times them, and one on Triton's interpreter."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeVar
+
+import torch
+import triton
+
+from harness import triton_internals
+from harness.candidate.module import Candidate
+from harness.candidate.no_gpu import PretendCard
+from harness.candidate.settings import use_exact_settings
+from harness.card import Card
+from harness.check.gate import Gate
+from harness.check.problem import Inputs, Problem
+from harness.compile.layouts import pack_layouts
+from harness.task import Survey, Task
+from harness.timing.contestants import Ceiling, Contestant, Eager, Entrant
+from harness.timing.fixture import Fixtures
+from harness.timing.stopwatch import Stopwatch
+from harness.verdict import Figures, Refusal, Shape, Status, Verdict
+
+T = TypeVar("T")
+
+# After so many samples, stop if the best of them is this many times the time to beat.
+_GIVE_UP = {2: 1.05, 4: 1.005, 8: 0.0}
+_GATE_SAMPLES = 3
+_VERDICT_SAMPLES = 30
+_SLOW_US = 20_000
+
+
+class Judge:
+    device: str
+
+    def __init__(self) -> None:
+        use_exact_settings()
+        self._gate = lru_cache(maxsize=4)(lambda task: Gate(Problem(task, self.device)))
+        self._load = lru_cache(maxsize=32)(lambda source, entry: Candidate(source, entry, self.device))
+
+    def is_healthy(self) -> bool:
+        return True
+
+    def _survey(self, task: Task, card: Card, name: str, inputs_for: Callable[[Problem, Shape], Inputs]) -> Survey:
+        gate = self._gate(task)
+        problem = gate.problem
+        layouts, signatures = {}, {}
+        for shape in problem.work:
+            inputs = inputs_for(problem, shape)
+            layouts[shape] = pack_layouts(inputs)
+            signatures[shape] = tuple(
+                tuple(x.shape) if isinstance(x, torch.Tensor) else x if type(x) is int else None for x in inputs
+            )
+        # A broken reference is reported before any candidate could take the blame.
+        gate.fresh_case(gate.by_size[-1]).tensors()
+        return Survey(
+            device=name,
+            timed=self.device == "cuda",
+            card=card,
+            torch_version=str(torch.__version__),
+            triton_version=str(triton.__version__),
+            timed_shapes=problem.timed_shapes,
+            check_shapes=problem.check_shapes,
+            work=problem.work,
+            layouts=layouts,
+            signatures=signatures,
+        )
+
+
+class InterpreterJudge(Judge):
+    device = "cpu"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pretend = PretendCard()
+        triton_internals.tap_interpreter()
+
+    def survey(self, task: Task, card: Card) -> Survey:
+        return self._survey(task, card, f"cpu ({card.target})", self._without_data)
+
+    def trial(self, task: Task, card: Card, source: str, shape: Shape, to_beat_us: float | None) -> Verdict:
+        self._gate(task).quick(self._candidate(task, card, source))
+        return Verdict(Status.OK, shapes=(Figures(shape),))
+
+    def gate(self, task: Task, card: Card, source: str, shapes: tuple[Shape, ...], small: bool, full: bool) -> Verdict:
+        if small:
+            self._gate(task).full(self._candidate(task, card, source))
+        return Verdict(Status.OK, shapes=tuple(map(Figures, shapes)))
+
+    def _candidate(self, task: Task, card: Card, source: str) -> Candidate:
+        self._pretend.card = card
+        triton_internals.stand_in_for(card)
+        return Candidate(source, task.entry, self.device)
+
+    @staticmethod
+    def _without_data(problem: Problem, shape: Shape) -> Inputs:
+        if shape in problem.check_shapes:
+            return problem.inputs(shape)
+        try:
+            return problem.inputs(shape, "meta")
+        except Refusal:
+            return problem.inputs(shape)
+
+
+class GpuJudge(Judge):
+    device = "cuda"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._card = triton_internals.device_card() if torch.cuda.is_available() else None
+        if self._card:
+            triton_internals.tap_gpu()
+            self._stopwatch = Stopwatch(self._card)
+            self._fixtures = Fixtures(budget=self._card.memory_bytes // 4)
+
+    def is_healthy(self) -> bool:
+        """An illegal access ruins the CUDA context, and memory that candidates hold on to starves the next."""
+        if not self._card:
+            return False
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            return False
+        return torch.cuda.memory_allocated() - self._fixtures.size < self._card.memory_bytes // 4
+
+    def survey(self, task: Task, card: Card) -> Survey | None:
+        return self._card and self._survey(task, self._card, self._card.name, Problem.inputs)
+
+    def prepare(self, task: Task, shape: Shape) -> None:
+        """Make a shape's inputs and answers while the first candidates compile."""
+        self._fixtures.get(self._gate(task).problem, shape)
+
+    def trial(self, task: Task, card: Card, source: str, shape: Shape, to_beat_us: float | None) -> Verdict:
+        """Check the candidate on one shape and time it, with few samples if it is a clear loser."""
+
+        def attempt() -> Verdict:
+            entrant = self._entrant(task, source, shape)
+            entrant.check(entrant.fixture.cases[0])
+            for count, ratio in _GIVE_UP.items():
+                while len(entrant.samples) < count:
+                    entrant.sample()
+                if to_beat_us and min(entrant.samples) > ratio * to_beat_us:
+                    break
+            entrant.require_possible(card)
+            return Verdict(Status.OK, shapes=(entrant.figures(),))
+
+        return self._fairly(attempt)
+
+    def gate(self, task: Task, card: Card, source: str, shapes: tuple[Shape, ...], small: bool, full: bool) -> Verdict:
+        """The full gate: on the check shapes if `small`, then on these timed shapes. `full` times them in earnest."""
+
+        def attempt() -> Verdict:
+            gate = self._gate(task)
+            if small:
+                # A fresh module: what goes wrong only on a first call, as under an autotuner, must be seen.
+                gate.full(Candidate(source, task.entry, self.device))
+            figures = []
+            for shape in shapes:
+                entrant = self._entrant(task, source, shape)
+                entrant.check(entrant.fixture.cases[0])
+                self._sample([entrant], _VERDICT_SAMPLES if full else _GATE_SAMPLES)
+                entrant.require_possible(card)
+                entrant.require_same_speed_on_fresh_data()
+                entrant.check(entrant.fixture.cases[1])
+                figures.append(entrant.figures())
+            return Verdict(Status.OK, shapes=tuple(figures))
+
+        return self._fairly(attempt)
+
+    def race(self, task: Task, sources: tuple[str, ...], shape: Shape, rounds: int, baselines: bool) -> Verdict:
+        """Time candidates in turn, so that all see the same clocks; then torch eager and the ceiling if asked."""
+
+        def attempt() -> Verdict:
+            entrants = [self._entrant(task, source, shape) for source in sources]
+            fixture = entrants[0].fixture
+            field: list[Contestant] = [*entrants]
+            field += [Eager(fixture, self._stopwatch), Ceiling(fixture, self._stopwatch)] if baselines else []
+            for entrant in entrants:
+                entrant.check(fixture.cases[0])
+            self._sample(field, rounds)
+            return Verdict(Status.OK, shapes=tuple(contestant.figures() for contestant in field))
+
+        return self._fairly(attempt)
+
+    def _entrant(self, task: Task, source: str, shape: Shape) -> Entrant:
+        fixture = self._fixtures.get(self._gate(task).problem, shape)
+        return Entrant(fixture, self._stopwatch, self._load(source, task.entry))
+
+    @staticmethod
+    def _sample(field: list[Contestant], rounds: int) -> None:
+        for number in range(rounds):
+            # Going first costs a little, so the order turns.
+            for contestant in field if number % 2 else reversed(field):
+                if number < _GATE_SAMPLES or contestant.median < _SLOW_US:
+                    contestant.sample()
+
+    def _fairly(self, attempt: Callable[[], T]) -> T:
+        """If an earlier candidate's stray write spoiled the stored answers, judge again with new ones."""
+        try:
+            return attempt()
+        except torch.OutOfMemoryError as error:
+            reason = "GPU memory ran out during the checks; the kernel holds on to memory, or the task is too large"
+            raise Refusal(Status.OUT_OF_RESOURCES, reason, str(error), retire=True) from error
+        except Refusal as refusal:
+            self._load.cache_clear()
+            if refusal.verdict.status is not Status.WRONG or not self._fixtures.drop_damaged():
+                raise
+        return attempt()

@@ -1,0 +1,122 @@
+"""A task folder, read as text. Its code runs only in workers."""
+
+import hashlib
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.card import Card
+from harness.errors import UsageError
+from harness.source import read_source
+from harness.verdict import Shape
+
+BUILT_IN = Path(__file__).resolve().parent.parent / "seed_kernels"
+UNITS = {"GB/s": 1e9, "TFLOP/s": 1e12}
+
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32", "fp64": "float64"}
+_KEYS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("name", "description", "metric", "dtype", "tier_why"), (str,)),
+    **dict.fromkeys(("keywords", "inplace"), (list,)),
+    "tier": (str, int),
+    "gpus": (int,),
+    "tolerance": (float, int),
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    metric: str
+    dtype: str
+    code: str
+    """The text of `task.py`."""
+    seed: str | None = None
+    description: str = ""
+    keywords: tuple[str, ...] = ()
+    tolerance: float | None = None
+    inplace: tuple[int, ...] = ()
+    gpus: int = 1
+    entry: str = "run"
+    shapes: tuple[Shape, ...] = ()
+    """Timed in place of the task's `GRADER_SHAPES`."""
+    path: str = "task.py"
+
+    @property
+    def digest(self) -> str:
+        """Changes when anything changes that a verdict depends on."""
+        parts = (self.name, self.metric, self.dtype, self.code, self.tolerance, self.inplace, self.entry)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a worker found out by running the task's code on its device."""
+
+    device: str
+    timed: bool
+    card: Card
+    torch_version: str
+    triton_version: str
+    timed_shapes: tuple[Shape, ...]
+    check_shapes: tuple[Shape, ...]
+    work: dict[Shape, float]
+    layouts: dict[Shape, bytes]
+    """The inputs' sizes, strides and dtypes, pickled for the compile workers. The driver never opens them."""
+    signatures: dict[Shape, tuple[Shape | int | None, ...]]
+    """For each argument: a tensor's shape, an integer's value, or None."""
+
+
+def built_in_tasks() -> list[str]:
+    return sorted(path.parent.name for path in BUILT_IN.glob("*/task.toml"))
+
+
+def load_task(task: str | os.PathLike[str]) -> Task:
+    """Load a task folder, or a built-in task by name."""
+    folder = Path(task)
+    if os.fspath(task) in built_in_tasks() and not (folder / "task.toml").is_file():
+        folder = BUILT_IN / folder
+    if not os.path.isfile(folder / "task.toml"):
+        raise UsageError(
+            f"{os.fspath(task)!r} is neither a folder with a task.toml nor a built-in task"
+            f" ({', '.join(built_in_tasks())})"
+        )
+    fields = _read_toml(folder / "task.toml")
+    dtype = fields["dtype"].removeprefix("torch.")
+    return Task(
+        name=fields["name"],
+        metric=fields["metric"],
+        dtype=_DTYPES.get(dtype, dtype),
+        code=read_source(folder / "task.py"),
+        seed=read_source(folder / "kernel.py") if (folder / "kernel.py").exists() else None,
+        description=fields.get("description", ""),
+        keywords=tuple(map(str, fields.get("keywords", ()))),
+        tolerance=fields.get("tolerance"),
+        inplace=tuple(fields.get("inplace", ())),
+        gpus=fields.get("gpus", 1),
+        path=str((folder / "task.py").resolve()),
+    )
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path}: {error}") from error
+    for key, value in fields.items():
+        if key not in _KEYS:
+            raise UsageError(f"{path}: unknown key {key!r}; the keys are {', '.join(_KEYS)}")
+        if type(value) not in _KEYS[key]:
+            raise UsageError(f"{path}: {key} must be of type {_KEYS[key][0].__name__}, not {value!r}")
+    if missing := [key for key in ("name", "metric", "dtype") if not fields.get(key)]:
+        raise UsageError(f"{path}: add the missing {' and '.join(missing)}")
+    if fields["metric"] not in UNITS:
+        raise UsageError(f'{path}: metric must be "GB/s" or "TFLOP/s", not {fields["metric"]!r}')
+    if Path(fields["name"]).name != fields["name"] or fields["name"] == "..":
+        raise UsageError(f"{path}: name becomes a folder's name, so {fields['name']!r} will not do")
+    if not 0 <= fields.get("tolerance", 0) < 1:
+        raise UsageError(f"{path}: tolerance is a relative error, at least 0 and below 1")
+    if not all(type(position) is int and position >= 0 for position in fields.get("inplace", ())):
+        raise UsageError(f"{path}: inplace lists argument positions, such as [0]")
+    return fields

@@ -1,0 +1,131 @@
+"""The things that can be timed on a shape: a candidate, torch eager, and the card's ceiling."""
+
+import statistics
+from collections.abc import Callable
+
+import torch
+
+from harness.candidate.module import Candidate
+from harness.card import Card
+from harness.check.call import checked_call
+from harness.check.memory import poison
+from harness.check.oracle import Case
+from harness.task import UNITS
+from harness.timing.fixture import Fixture
+from harness.timing.stopwatch import Stopwatch
+from harness.verdict import Figures, Refusal, Status
+
+_FRESH_TRIES = 6
+_FRESH_MARGIN = 1.15
+_FRESH_MARGIN_US = 5
+_MATMUL_SIDE = 4096
+
+
+class Contestant:
+    def __init__(self, fixture: Fixture, stopwatch: Stopwatch) -> None:
+        self.fixture, self.stopwatch = fixture, stopwatch
+        self.problem, self.shape = fixture.cases[0].problem, fixture.cases[0].shape
+        self.work = self.problem.work[self.shape]
+        self.samples: list[float] = []
+
+    def sample(self) -> None:
+        """Time one more call, on other data than the last."""
+        self.samples.append(self._time(self.fixture.cases[(1 + len(self.samples)) % 2]))
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    def figures(self) -> Figures:
+        low, _, high = statistics.quantiles(self.samples, method="inclusive")
+        throughput = self.work / (self.median * 1e-6) / UNITS[self.problem.task.metric]
+        return Figures(self.shape, self.median, throughput, (high - low) / self.median, len(self.samples))
+
+    def _time(self, case: Case) -> float:
+        raise NotImplementedError
+
+
+class Entrant(Contestant):
+    """A candidate. Every timed call has its output checked."""
+
+    def __init__(self, fixture: Fixture, stopwatch: Stopwatch, candidate: Candidate) -> None:
+        super().__init__(fixture, stopwatch)
+        self.candidate = candidate
+
+    def check(self, case: Case) -> None:
+        call = checked_call(self.candidate, case, self.fixture.buffers)
+        call.watch.require_triton(call.arguments, call.returned, case.where)
+        poison(call.returned, spare=call.arguments)
+
+    def require_possible(self, card: Card) -> None:
+        if self.problem.task.metric == "GB/s":
+            # The last of the output can still be in L2 when the clock stops.
+            fastest_s = (self.work - card.l2_bytes) / card.bytes_per_s
+        else:
+            # Narrower types double the rate, and so can an algorithm that skips work.
+            fastest_s = self.work / (2 * card.flops_per_s)
+        if self.median < 1e6 * fastest_s:
+            raise Refusal(
+                Status.REJECTED,
+                f"{self.fixture.cases[0].where}: it read {self.median:.1f} µs, but this card physically needs"
+                f" {1e6 * fastest_s:.1f} µs; work escaped the timer, or the task's canonical_work is overstated",
+            )
+
+    def require_same_speed_on_fresh_data(self) -> None:
+        """The two sets of timed inputs repeat, so a cache keyed on content would hit on them."""
+        for _ in range(_FRESH_TRIES):
+            case = Case(self.problem, self.shape, self.problem.inputs(self.shape))
+            if (fresh := self._time(case)) <= _FRESH_MARGIN * self.median + _FRESH_MARGIN_US:
+                return
+        reason = f"it takes {fresh:.1f} µs on new data and {self.median:.1f} µs on data it has seen"
+        raise Refusal(Status.REJECTED, f"{case.where}: {reason}; results may not be cached")
+
+    def _time(self, case: Case) -> float:
+        candidate, buffers = self.candidate, self.fixture.buffers
+
+        def call(arguments: tuple[object, ...]) -> object:
+            returned = candidate.function(*arguments)
+            candidate.require_no_threads()
+            return returned
+
+        with candidate.running(f"being timed on {case.where}"):
+            arguments, returned, latency = self.stopwatch.time(lambda: buffers.load(case.inputs), call)
+        if problem := case.mismatch(returned, arguments):
+            raise Refusal(Status.WRONG, f"{case.where}, in a timed call: {problem}")
+        if not self.stopwatch.launches:
+            raise Refusal(Status.REJECTED, f"{case.where}: a timed call launched no Triton kernel")
+        if len(self.samples) == 1:
+            buffers.verify(case.inputs, arguments, self.problem.task.inplace, f"{case.where}, in a timed call")
+        # The allocator hands this memory to the next call, which must write it again.
+        poison(returned, spare=arguments)
+        return latency
+
+
+class Eager(Contestant):
+    """The task's reference, in the task's dtype."""
+
+    def _time(self, case: Case) -> float:
+        with self.problem.running(f"timing the reference on {case.where}"):
+            prepare = lambda: self.fixture.buffers.load(case.inputs)  # noqa: E731
+            arguments, returned, latency = self.stopwatch.time(prepare, self.problem.reference)
+        poison(returned, spare=arguments)
+        return latency
+
+
+class Ceiling(Contestant):
+    """`copy_` of as many bytes as the task moves, or a large cuBLAS product."""
+
+    def __init__(self, fixture: Fixture, stopwatch: Stopwatch) -> None:
+        super().__init__(fixture, stopwatch)
+        self._call: Callable[[object], object]
+        if self.problem.task.metric == "GB/s":
+            source = torch.randn(max(1, int(self.work) // 8), device="cuda")
+            destination = torch.empty_like(source)
+            self._call = lambda _: destination.copy_(source)
+        else:
+            dtype = self.problem.dtype if self.problem.dtype in (torch.float16, torch.float32) else torch.bfloat16
+            a, b = torch.randn(2, _MATMUL_SIDE, _MATMUL_SIDE, device="cuda", dtype=dtype)
+            self._call, self.work = lambda _: a @ b, 2.0 * _MATMUL_SIDE**3
+
+    def _time(self, case: Case) -> float:
+        return self.stopwatch.time(lambda: self.fixture.buffers.load(case.inputs), self._call)[2]

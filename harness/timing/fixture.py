@@ -1,0 +1,51 @@
+"""What a GPU worker keeps for a timed shape: two sets of inputs with their answers, and the buffers to pass."""
+
+import torch
+
+from harness.check.memory import Arguments, raw
+from harness.check.oracle import Case
+from harness.check.problem import Problem
+from harness.verdict import Shape
+
+
+class Fixture:
+    def __init__(self, problem: Problem, shape: Shape) -> None:
+        self.cases = [Case(problem, shape, problem.inputs(shape)) for _ in range(2)]
+        self.buffers = Arguments()
+        self.size = sum(tensor.untyped_storage().nbytes() for tensor in self._tensors())
+        self._checksum = self._sum()
+
+    def is_intact(self) -> bool:
+        """A wild write by one candidate must not make the next one look wrong."""
+        return self._sum() == self._checksum
+
+    def _tensors(self) -> list[torch.Tensor]:
+        return [tensor for case in self.cases for tensor in case.tensors()]
+
+    def _sum(self) -> list[int]:
+        return [int(raw(tensor).sum()) for tensor in self._tensors()]
+
+
+class Fixtures:
+    """The most recently used fixtures that fit in a share of the card's memory."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._held: dict[tuple[Problem, Shape], Fixture] = {}
+
+    def get(self, problem: Problem, shape: Shape) -> Fixture:
+        fixture = self._held.pop((problem, shape), None)
+        while self._held and self.size > self._budget:
+            del self._held[next(iter(self._held))]
+        self._held[problem, shape] = fixture or Fixture(problem, shape)
+        return self._held[problem, shape]
+
+    def drop_damaged(self) -> bool:
+        damaged = [key for key, fixture in self._held.items() if not fixture.is_intact()]
+        for key in damaged:
+            del self._held[key]
+        return bool(damaged)
+
+    @property
+    def size(self) -> int:
+        return sum(fixture.size + fixture.buffers.size for fixture in self._held.values())

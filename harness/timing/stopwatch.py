@@ -1,0 +1,54 @@
+"""One timed call: CUDA events, a cold L2, and no way for work to slip out of the interval."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from harness.card import Card
+from harness.triton_internals import TAP
+
+T = TypeVar("T")
+
+_HEAD_STARTS_S = (100e-6, 300e-6, 600e-6)
+
+
+class Stopwatch:
+    def __init__(self, card: Card) -> None:
+        self._clock_hz = card.clock_hz
+        # The size that `triton.testing.do_bench` writes, so that the two agree.
+        self._flush = torch.empty(max(256 << 20, 2 * card.l2_bytes) // 4, dtype=torch.int32, device="cuda")
+        self._stream = torch.cuda.current_stream()
+        self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._patience = 0
+        self.launches: list[str] = []
+
+    def time(self, prepare: Callable[[], T], call: Callable[[T], Any]) -> tuple[T, Any, float]:
+        """What `prepare` and `call` returned, and the microseconds that the call's work took on the GPU."""
+        # The methods of the C type cannot be patched.
+        events, stream, start, end = torch._C._CudaEventBase, self._stream, self._start, self._end
+        record, elapsed_ms, sides = events.record, events.elapsed_time, set()
+        self.launches = []
+
+        def launching(kernel: str, handle: int) -> None:
+            self.launches.append(kernel)
+            sides.add(handle)
+
+        # The GPU idles so that the host has queued the call before the clock starts. The data arrives only after
+        # that, so work that jumps the queue on another stream finds the old data.
+        torch.cuda._sleep(int(_HEAD_STARTS_S[self._patience] * self._clock_hz))
+        prepared = prepare()
+        self._flush.zero_()
+        record(start, stream)
+        TAP.on_launch = launching
+        try:
+            returned = call(prepared)
+        finally:
+            TAP.on_launch = None
+        for handle in sides - {stream.cuda_stream}:
+            stream.wait_stream(torch.cuda.ExternalStream(handle))
+        record(end, stream)
+        was_late = events.query(start)
+        self._patience = min(self._patience + 1, len(_HEAD_STARTS_S) - 1) if was_late else self._patience
+        torch.cuda.synchronize()
+        return prepared, returned, 1e3 * elapsed_ms(start, end)

@@ -1,0 +1,324 @@
+"""Everything that reaches past Triton's public API. CI tests it on the oldest and the newest supported release."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as nvidia
+from triton.compiler import compiler
+from triton.compiler.errors import CompilationError
+from triton.runtime import _allocation, cache, driver
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction
+
+from harness.card import Card
+from harness.verdict import Status
+
+_MAX_GRID = (2**31 - 1, 65_535, 65_535)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A launch that was compiled and not run."""
+
+    cubin: bytes
+    ptx: str
+    grid: tuple[int, ...]
+    num_warps: int
+    shared_bytes: int
+    options: tuple[object, ...]
+    """Launch settings that the binary does not show."""
+    arguments: tuple[object, ...]
+    """Those passed at run time; the constants are in the binary."""
+    is_tuning: bool
+    """Made by an autotuner's benchmark, not for the result."""
+
+
+class LaunchFailure(Exception):
+    """Wraps what went wrong inside Triton, as opposed to in the candidate's host code."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+class Tap:
+    """Where launches are observed. Each worker installs one of the `tap_*` functions below."""
+
+    def __init__(self) -> None:
+        self.on_launch: Callable[[str, int], None] | None = None
+        """Called with the kernel's name and its stream, just before it runs."""
+        self.on_compiled: Callable[[Compiled], None] | None = None
+        self.suppress = False
+        self.is_tuning = False
+
+
+TAP = Tap()
+
+
+def preload() -> None:
+    """Hash Triton's own files and ask ptxas for its version; both are part of every cache key."""
+    cache.triton_key()
+    compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
+    if triton.knobs.runtime.interpret:
+        _repair_interpreter()
+
+
+def device_card() -> Card:
+    index = torch.cuda.current_device()
+    ours, theirs = torch.cuda.get_device_properties(index), driver.active.utils.get_device_properties(index)
+    return Card(
+        name=ours.name,
+        capability=ours.major * 10 + ours.minor,
+        sms=ours.multi_processor_count,
+        shared_bytes=theirs["max_shared_mem"],
+        threads_per_sm=ours.max_threads_per_multi_processor,
+        l2_bytes=ours.L2_cache_size,
+        memory_bytes=ours.total_memory,
+        # Clocks are in kHz, and memory moves data on both edges.
+        bytes_per_s=2 * theirs["mem_clock_rate"] * 1e3 * theirs["mem_bus_width"] / 8,
+        clock_hz=theirs["sm_clock_rate"] * 1e3,
+    )
+
+
+def get_allocator() -> object:
+    return _allocation._allocator.get()
+
+
+def hooks() -> tuple[object, ...]:
+    """Triton's settings and callbacks, in a form that compares equal until one of them is changed."""
+    groups = [group for group in vars(triton.knobs).values() if isinstance(group, triton.knobs.base_knobs)]
+    chains = [triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook]
+    return (*(dict(vars(group)) for group in groups), *(list(getattr(chain, "calls", [chain])) for chain in chains))
+
+
+def stand_in_for(card: Card) -> None:
+    """Let Triton compile for a card, and run its autotuner, in a process that has no GPU."""
+
+    def benchmark(call: Callable[[], None], **_: object) -> list[float]:
+        TAP.is_tuning = True
+        try:
+            call()
+        finally:
+            TAP.is_tuning = False
+        return [1.0, 1.0, 1.0]
+
+    properties = {"max_shared_mem": card.shared_bytes, "multiprocessor_count": card.sms}
+    properties |= {"max_num_regs": 65_536, "warpSize": 32}
+    stand_in = SimpleNamespace(
+        card=card,
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device=None: 0,
+        get_current_target=lambda: GPUTarget("cuda", card.capability, 32),
+        get_active_torch_device=lambda: torch.device("cuda", 0),
+        get_benchmarker=lambda: benchmark,
+        utils=SimpleNamespace(get_device_properties=lambda device: properties, unload_module=lambda module: None),
+    )
+    driver.set_active(stand_in)
+
+
+def tap_compiler(build_launchers: Callable[[], bool]) -> None:
+    """Make every launch compile into the cache and report itself instead of running."""
+    original = JITFunction.run
+
+    def run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        try:
+            kernel = original(self, *args, grid=grid, warmup=True, **kwargs)
+        except Exception as error:
+            if TAP.is_tuning:
+                raise  # The autotuner skips a config by the type of its error.
+            raise LaunchFailure(_compile_status(error)) from error
+        if warmup:
+            return kernel
+        bound = self.device_caches[0][-1](*args, **kwargs)[0]
+        compiled = _describe(kernel, grid(bound) if callable(grid) else grid, bound)
+        # Before 3.7 each signature needs a launcher built by the C compiler, which would stall the GPU worker.
+        if build_launchers() and hasattr(nvidia, "make_launcher"):
+            with suppress(Exception):
+                nvidia.CudaLauncher(kernel.src, kernel.metadata)
+        if TAP.on_compiled:
+            TAP.on_compiled(compiled)
+        return kernel
+
+    JITFunction.run = run
+
+
+def _describe(kernel: Any, grid: Any, bound: dict[str, Any]) -> Compiled:
+    metadata, sizes = kernel.metadata, (*map(int, grid), 1, 1)[:3]
+    needs = [("shared memory", metadata.shared, driver.active.card.shared_bytes)]
+    needs += [("threads", metadata.num_warps * 32, 1024)]
+    needs += [(f"programs on grid axis {axis}", sizes[axis], _MAX_GRID[axis]) for axis in range(3)]
+    for what, needed, limit in needs:
+        if needed > limit:
+            error = OutOfResources(needed, limit, what)
+            if TAP.is_tuning:
+                raise error
+            raise LaunchFailure(Status.OUT_OF_RESOURCES) from error
+    options = ("num_ctas", "launch_cooperative_grid", "launch_pdl", "global_scratch_size", "tensordesc_meta")
+    return Compiled(
+        cubin=kernel.asm["cubin"],
+        ptx=kernel.asm["ptx"],
+        grid=sizes,
+        num_warps=metadata.num_warps,
+        shared_bytes=metadata.shared,
+        options=tuple(getattr(metadata, option, None) for option in options),
+        arguments=tuple(value for name, value in bound.items() if kernel.src.signature.get(name) != "constexpr"),
+        is_tuning=TAP.is_tuning,
+    )
+
+
+def tap_gpu() -> None:
+    """Observe real launches, and keep compile errors apart from faults at run time."""
+    original, compile_kernel = JITFunction.run, JITFunction._do_compile
+
+    def run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        return original(self, *args, grid=grid, warmup=warmup or TAP.suppress, **kwargs)
+
+    def mark_errors(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return compile_kernel(*args, **kwargs)
+        except Exception as error:
+            error.add_note(_COMPILING)
+            raise
+
+    def entered(metadata: Any) -> None:
+        if TAP.on_launch:
+            TAP.on_launch(metadata.data["name"], metadata.data["stream"])
+
+    JITFunction.run, JITFunction._do_compile = run, mark_errors
+    triton.knobs.runtime.launch_enter_hook.add(entered)
+
+
+def tap_interpreter() -> None:
+    from triton.runtime.interpreter import InterpretedFunction
+
+    original = InterpretedFunction.run
+
+    def run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+        if TAP.suppress:
+            return
+        if TAP.on_launch:
+            TAP.on_launch(self.fn.__name__, 0)
+        # The interpreter finds the language among a kernel's globals, and takes only a tuple for a grid.
+        self.fn.__globals__.setdefault("_khone_language", tl)
+        try:
+            if warmup:
+                raise NotImplementedError("`warmup` needs a compiled kernel")
+            with np.errstate(all="ignore"):
+                sizes = lambda meta: tuple(grid(meta) if callable(grid) else grid)  # noqa: E731
+                original(self, *args, grid=lambda meta: sizes(_host_values(meta)), warmup=False, **kwargs)
+        except Exception as error:
+            raise LaunchFailure(Status.UNSUPPORTED) from error
+
+    InterpretedFunction.run = run
+
+
+def _host_values(meta: dict[str, Any]) -> dict[str, Any]:
+    """A grid function expects plain integers, but the interpreter has already wrapped them."""
+    return {
+        name: value.handle.data.item() if isinstance(value, tl.tensor) and value.dtype.is_int() else value
+        for name, value in meta.items()
+    }
+
+
+def _repair_interpreter() -> None:
+    """Make the interpreter agree with a GPU on bfloat16 and TF32, and run on NumPy 2.4."""
+    import ml_dtypes
+    from triton.runtime import interpreter
+
+    builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
+    numpy_dtype, patch_tensor = interpreter._get_np_dtype, interpreter._patch_lang_tensor
+    cast, convert, dot, total = builder.cast_impl, builder.create_fp_to_fp, builder.create_dot, interpreter.ReduceOps.sum
+    bfloat16 = np.dtype(ml_dtypes.bfloat16)
+
+    def index_scalars(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    def cast_bfloat16(otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        def method(self: Any, source: Any, to: Any, *rounding: Any) -> Any:
+            types = (source.dtype.scalar, to.scalar)
+            if tl.bfloat16 not in types:
+                return otherwise(self, source, to, *rounding)
+            if any(kind.is_fp8() for kind in types):
+                wide = method(self, source, tl.float32) if types[0].is_bf16() else convert(self, source, tl.float32, None)
+                return otherwise(self, wide, to, *rounding) if types[0].is_bf16() else method(self, wide, to)
+            return handle(source.data.astype(np.float32).astype(interpreter._get_np_dtype(to)), to.scalar)
+
+        return method
+
+    def tensor_core_dot(self: Any, a: Any, b: Any, accumulator: Any, precision: Any, *rest: Any) -> Any:
+        if a.data.dtype == bfloat16:
+            a, b = (handle(operand.data.astype(np.float32), tl.float32) for operand in (a, b))
+        elif a.data.dtype == np.float32 and precision.name == "TF32":
+            # Tensor cores ignore the low 13 bits of the mantissa.
+            a, b = (handle((x.data.view(np.int32) & ~0x1FFF).view(np.float32), tl.float32) for x in (a, b))
+        return dot(self, a, b, accumulator, precision, *rest)
+
+    def tree_sum(self: Any, tensor: Any) -> Any:
+        # NumPy would add bfloat16 values one by one and stall at 256; a GPU adds them in a tree.
+        if tensor.handle.data.dtype != bfloat16:
+            return total(self, tensor)
+        wide = np.sum(tensor.handle.data, axis=self.axis, keepdims=self.keep_dims, dtype=np.float32)
+        return self.to_tensor(np.asarray(wide).astype(bfloat16), tensor.dtype)
+
+    interpreter._get_np_dtype = lambda kind: bfloat16 if kind.scalar == tl.bfloat16 else numpy_dtype(kind)
+    interpreter._patch_lang_tensor = index_scalars
+    interpreter.ReduceOps.sum = tree_sum
+    builder.get_bf16 = lambda self, value: handle(np.array([value], dtype=bfloat16), tl.bfloat16)
+    builder.cast_impl, builder.create_fp_to_fp = cast_bfloat16(cast), cast_bfloat16(convert)
+    builder.create_dot = tensor_core_dot
+
+
+_COMPILING = "raised while compiling"
+
+
+def _compile_status(error: BaseException) -> Status:
+    too_big = re.search(r"exceeds triton maximum tensor numel|[Ii]nsufficient registers|too much shared", str(error))
+    return Status.OUT_OF_RESOURCES if too_big or isinstance(error, MemoryError) else Status.COMPILE_ERROR
+
+
+def status_of(error: BaseException) -> Status | None:
+    """The status for an error that came out of Triton; None for any other."""
+    if isinstance(error, LaunchFailure):
+        return error.status
+    if isinstance(error, OutOfResources):
+        return Status.OUT_OF_RESOURCES
+    if isinstance(error, CompilationError) or _COMPILING in getattr(error, "__notes__", ()):
+        return _compile_status(error)
+    return None
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__
+
+
+def kernel_line(error: BaseException, source: str) -> int | None:
+    """The line of the file that a compile error points to. Triton counts from the kernel's `def`."""
+    lines = [line.strip() for line in source.split("\n")]
+    for cause in reversed(list(causes(error))):
+        if isinstance(cause, CompilationError) and cause.src and hasattr(cause.node, "lineno"):
+            kernel = [line.strip() for line in cause.src.rstrip().split("\n")]
+            for start in range(len(lines)):
+                if lines[start : start + len(kernel)] == kernel:
+                    return start + int(cause.node.lineno)
+    return None
+
+
+def message_of(error: BaseException) -> str:
+    """The innermost message, without the excerpt of source that Triton puts before it."""
+    cause = list(causes(error))[-1]
+    if isinstance(cause, CompilationError):
+        return str(cause.error_message or type(cause).__name__)
+    return f"{type(cause).__name__}: {cause}".rstrip(": ")

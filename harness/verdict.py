@@ -1,0 +1,87 @@
+"""What the harness says about a candidate."""
+
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from statistics import geometric_mean
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+def shape_name(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WRONG = "wrong"
+    REJECTED = "rejected"
+    COMPILE_ERROR = "compile_error"
+    OUT_OF_RESOURCES = "out_of_resources"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    DUPLICATE = "duplicate"
+    UNSUPPORTED = "unsupported"
+    TASK_ERROR = "task_error"
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One shape's numbers. Without a GPU the timed ones are None."""
+
+    shape: Shape
+    latency_us: float | None = None
+    throughput: float | None = None
+    spread: float | None = None
+    """The interquartile range of the samples, as a fraction of their median."""
+    samples: int = 0
+    estimate: float | None = None
+    """Microseconds, from a static model. It ranks candidates where nothing can be timed."""
+    registers: int | None = None
+    spills: int | None = None
+    shared_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    reason: str = ""
+    error: str = ""
+    """The compiler's or Python's whole message, where there is one."""
+    shapes: tuple[Figures, ...] = ()
+    metric: str = ""
+    device: str = ""
+    seconds: float = 0.0
+    """How long a worker took over it, not counting the wait for one."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.OK
+
+    @property
+    def reward(self) -> float | None:
+        """0 unless right; then the geometric mean of the throughputs, or None if nothing was timed."""
+        if not self.ok:
+            return 0.0
+        throughputs = [figures.throughput for figures in self.shapes if figures.throughput]
+        return geometric_mean(throughputs) if throughputs else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "status": self.status.value, "reward": self.reward}
+
+
+class Refusal(Exception):
+    """Carries a failing verdict up from deep in a worker. It never leaves the worker."""
+
+    def __init__(self, status: Status, reason: str, error: str = "", retire: bool = False) -> None:
+        super().__init__(reason)
+        self.retire = retire
+        """Set where the candidate left something that no reset is sure to undo, such as a thread."""
+        self.verdict = Verdict(status, _printable(reason, 1_000), _printable(error, 4_000))
+
+
+def _printable(text: str, limit: int) -> str:
+    """Exception text is the candidate's to choose: any length, and not always valid UTF-8."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()

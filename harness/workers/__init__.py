@@ -1,0 +1,1 @@
+"""Worker processes: how they start, talk to the driver and end."""

@@ -1,0 +1,55 @@
+"""A worker's life: set up for its role, then answer requests until the driver goes."""
+
+import os
+import socket
+import traceback
+from typing import Any
+
+from harness import triton_internals
+from harness.candidate.tamper import SEAL
+from harness.compile.builder import Builder
+from harness.judge import GpuJudge, InterpreterJudge
+from harness.verdict import Refusal, Status, Verdict
+from harness.workers.stage import PROGRESS
+from harness.workers.wire import Reply, Stage, pack, receive
+
+_ROLES = {"builder": Builder, "gpu": GpuJudge, "interpreter": InterpreterJudge}
+
+
+def preload() -> None:
+    """Do once, before the fork, what each worker would otherwise do on its first candidate."""
+    triton_internals.preload()
+    Builder.preload()
+
+
+def serve(role: str, channel: socket.socket) -> None:
+    send = channel.sendall
+    pid = os.getpid()
+    try:
+        PROGRESS.send = lambda stage: send(pack(stage))
+        service = _ROLES[role]()
+        environment = dict(os.environ)
+        broken_seal = SEAL.close()
+    except Exception:
+        send(pack(Reply(None, retire=True, bug=traceback.format_exc())))
+        return
+    send(pack(Reply(None)))
+    while request := receive(channel):
+        PROGRESS.stage = Stage("starting", is_task=False)
+        reply = _answer(service, *request)
+        if os.getpid() != pid:
+            return  # The candidate forked, and this is the child.
+        if patched := broken_seal():
+            reply = Reply(Verdict(Status.REJECTED, patched), retire=True)
+        elif dict(os.environ) != environment or not service.is_healthy():
+            reply = Reply(reply.value, retire=True, bug=reply.bug)
+        send(pack(reply))
+
+
+def _answer(service: Any, method: str, arguments: tuple[Any, ...]) -> Reply:
+    try:
+        return Reply(getattr(service, method)(*arguments))
+    except Refusal as refusal:
+        return Reply(refusal.verdict, retire=refusal.retire)
+    except Exception:
+        return Reply(None, retire=True, bug=traceback.format_exc())

@@ -1,0 +1,56 @@
+"""The driver's handle on a zygote. One is kept for the life of the process, so only the first check imports torch."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+
+from harness.workers.environment import worker_environment, worker_path
+
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from harness.workers.zygote import main; main(int(sys.argv[1]))"
+
+
+class Spawner:
+    def __init__(self, interpret: bool) -> None:
+        self.environment = worker_environment(interpret)
+        self.owner = os.getpid()
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the zygote
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), *worker_path()],
+                env=self.environment,
+                cwd=tempfile.mkdtemp(prefix="khone-"),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                # Ctrl-C is for the driver, which then ends the workers.
+                start_new_session=True,
+            )
+
+    def fork(self, role: str) -> socket.socket:
+        """Ask for a worker. The request waits in the socket until the zygote has finished importing."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self._control, [role.encode()], [theirs.fileno()])
+        return ours
+
+    def last_words(self) -> str:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace").strip()[-2_000:]
+
+
+_spawners: dict[bool, Spawner] = {}
+_lock = threading.Lock()
+
+
+def spawner(interpret: bool) -> Spawner:
+    with _lock:
+        known = _spawners.get(interpret)
+        alive = known and known.owner == os.getpid() and known.process.poll() is None
+        if not (known and alive and known.environment == worker_environment(interpret)):
+            _spawners[interpret] = Spawner(interpret)
+        return _spawners[interpret]
