@@ -49,7 +49,9 @@ class Harness:
         try:
             cache_directory().mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise UsageError(f"cannot make Triton's cache ({error}); set TRITON_CACHE_DIR to a writable folder") from error
+            raise UsageError(
+                f"cannot make Triton's cache ({error}); set TRITON_CACHE_DIR to a writable folder"
+            ) from error
 
     def __enter__(self) -> Self:
         # torch takes seconds to import, so the zygotes start before anything waits on them.

@@ -235,7 +235,12 @@ def _repair_interpreter() -> None:
 
     builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
     numpy_dtype, patch_tensor = interpreter._get_np_dtype, interpreter._patch_lang_tensor
-    cast, convert, dot, total = builder.cast_impl, builder.create_fp_to_fp, builder.create_dot, interpreter.ReduceOps.sum
+    cast, convert, dot, total = (
+        builder.cast_impl,
+        builder.create_fp_to_fp,
+        builder.create_dot,
+        interpreter.ReduceOps.sum,
+    )
     bfloat16 = np.dtype(ml_dtypes.bfloat16)
 
     def index_scalars(tensor: Any, scope: Any) -> None:
@@ -248,7 +253,9 @@ def _repair_interpreter() -> None:
             if tl.bfloat16 not in types:
                 return otherwise(self, source, to, *rounding)
             if any(kind.is_fp8() for kind in types):
-                wide = method(self, source, tl.float32) if types[0].is_bf16() else convert(self, source, tl.float32, None)
+                wide = (
+                    method(self, source, tl.float32) if types[0].is_bf16() else convert(self, source, tl.float32, None)
+                )
                 return otherwise(self, wide, to, *rounding) if types[0].is_bf16() else method(self, wide, to)
             return handle(source.data.astype(np.float32).astype(interpreter._get_np_dtype(to)), to.scalar)
 

@@ -21,7 +21,9 @@ _SYNONYMS = {
     "matmul_gemm": ["matmul", "linear"],
     "reduction_max": ["topk"],
 }
-_LABELS = {l2.removeprefix(f"{l1}_").replace("_", ""): l2 for l2, l1 in L2_PARENT_L1.items() if not l2.endswith("other")}
+_LABELS = {
+    l2.removeprefix(f"{l1}_").replace("_", ""): l2 for l2, l1 in L2_PARENT_L1.items() if not l2.endswith("other")
+}
 _LABELS |= {word: l2 for l2, words in _SYNONYMS.items() for word in words}
 _LONGEST_PHRASE = 6
 

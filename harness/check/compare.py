@@ -132,5 +132,7 @@ def _wide(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _squared_norms(rows: torch.Tensor) -> torch.Tensor:
-    norms: torch.Tensor = torch.linalg.vector_norm(rows.abs() if rows.is_complex() else rows, dim=1, dtype=torch.float64)
+    norms: torch.Tensor = torch.linalg.vector_norm(
+        rows.abs() if rows.is_complex() else rows, dim=1, dtype=torch.float64
+    )
     return norms.square()

@@ -74,7 +74,9 @@ class Case:
         if not isinstance(got, torch.Tensor):
             return f"got a {type(got).__name__}, expected a tensor"
         if type(got) not in (torch.Tensor, torch.nn.Parameter) or any(map(callable, vars(got).values())):
-            reason = f"it returned a {type(got).__name__} with its own methods, which could put work off until it is read"
+            reason = (
+                f"it returned a {type(got).__name__} with its own methods, which could put work off until it is read"
+            )
             raise Refusal(Status.REJECTED, f"{self.where}: {reason}; return a plain torch.Tensor")
         for name, ours, theirs in (
             ("layout", torch.strided, got.layout),
@@ -139,7 +141,9 @@ class Case:
         return Target((precise if usable else native).detach().contiguous(), native.dtype, tolerance)
 
     def tensors(self) -> list[torch.Tensor]:
-        held = [part for t in self.targets if isinstance(t, Target) for part in (t.values, *([] if t.exact else [t.scale]))]
+        held = [
+            part for t in self.targets if isinstance(t, Target) for part in (t.values, *([] if t.exact else [t.scale]))
+        ]
         return held + [value for value in leaves(self.inputs) if isinstance(value, torch.Tensor)]
 
 
@@ -164,7 +168,9 @@ def _same_infinities(native: Any, precise: Any) -> bool:
 
 
 def _distance(target: Target, other: torch.Tensor) -> torch.Tensor:
-    wide = torch.promote_types(target.values.dtype if target.values.element_size() > 1 else torch.float32, torch.float32)
+    wide = torch.promote_types(
+        target.values.dtype if target.values.element_size() > 1 else torch.float32, torch.float32
+    )
     if other.shape != target.shape:
         return torch.zeros_like(target.values, dtype=wide).abs()
     return (target.rows(other).to(wide) - target.values.to(wide)).abs().nan_to_num_(0, 0, 0)

@@ -52,7 +52,9 @@ class Problem:
                 line = line_in(error, self.task.path)
                 reason = f"{self.task.path}{f', line {line}' if line else ''}: {type(error).__name__}: {error}"
                 detail = "".join(traceback.format_exception(error, limit=-4))
-                raise Refusal(Status.TASK_ERROR, f"{reason} (while {doing})", detail, is_out_of_memory(error)) from error
+                raise Refusal(
+                    Status.TASK_ERROR, f"{reason} (while {doing})", detail, is_out_of_memory(error)
+                ) from error
 
     def inputs(self, shape: Shape, device: str | None = None) -> Inputs:
         """Data that no candidate has seen, or could predict."""

@@ -34,7 +34,9 @@ def _describe(value: object) -> object:
 
 def _realise(value: object) -> object:
     if isinstance(value, _Layout):
-        span = value.offset + 1 + sum((size - 1) * stride for size, stride in zip(value.size, value.stride, strict=True))
+        span = (
+            value.offset + 1 + sum((size - 1) * stride for size, stride in zip(value.size, value.stride, strict=True))
+        )
         flat = torch.empty(max(span, 0), dtype=value.dtype, device="meta")
         return flat.as_strided(value.size, value.stride, value.offset)
     return type(value)(map(_realise, value)) if isinstance(value, list | tuple) else value

@@ -19,7 +19,9 @@ def drop_main_block(tree: ast.Module) -> None:
     if any(isinstance(n, ast.Name) and n.id == "__name__" and isinstance(n.ctx, ast.Store) for n in ast.walk(tree)):
         return
     tree.body = [
-        kept for node in tree.body for kept in (node.orelse if isinstance(node, ast.If) and is_main_guard(node) else [node])
+        kept
+        for node in tree.body
+        for kept in (node.orelse if isinstance(node, ast.If) and is_main_guard(node) else [node])
     ]
 
 

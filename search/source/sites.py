@@ -157,7 +157,10 @@ class _Finder:
             self.claimed.add(divisor)
             yield self._number(divisor)
             for term in ast.walk(numerator) if isinstance(node, ast.BinOp) else []:
-                if isinstance(term, ast.Constant | ast.Name) and (number := program.constant(term)) in (value, value - 1):
+                if isinstance(term, ast.Constant | ast.Name) and (number := program.constant(term)) in (
+                    value,
+                    value - 1,
+                ):
                     yield self._number(term, (number or 0) - value)
             # Two tiles of one size are taken to appear in the grid in the order of the signature.
             return

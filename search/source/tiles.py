@@ -38,7 +38,9 @@ def tiles(program: Program, kernel: ast.FunctionDef) -> list[Tile]:
         key = finder.identity(root)
         if key in found:
             continue
-        copies = [other for other in finder.sizes() + finder.steps if other is not root and finder.identity(other) == key]
+        copies = [
+            other for other in finder.sizes() + finder.steps if other is not root and finder.identity(other) == key
+        ]
         found[key] = Tile(
             root,
             root.arg if isinstance(root, ast.arg) else root.id if isinstance(root, ast.Name) else "tile",

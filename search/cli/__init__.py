@@ -1,0 +1,32 @@
+"""The `khone` command. It parses and prints, and no more."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from harness.errors import DiskFull, UsageError, WorkerError
+from search.cli import check, inspect, run
+
+app = typer.Typer(
+    help="A search loop for agent-written GPU kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for verb in (run.run, check.check, inspect.knobs, inspect.moves):
+    app.command()(verb)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="khone")
+    except (UsageError, WorkerError) as error:
+        print(f"khone: {error}", file=sys.stderr)
+        sys.exit(2)
+    except DiskFull as error:
+        print(f"khone: the disk is full: {error}. Free some space; the same command then resumes", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,120 @@
+"""The tables and lines that the verbs end with."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from harness import Figures, Verdict
+from harness.verdict import shape_name
+from search.finish import Standing, Summary
+
+_STOPPED = {
+    "trials": "reached --trials",
+    "time": "reached the time limit",
+    "converged": "the gains ended",
+    "interrupted": "interrupted; the same command resumes",
+}
+_UNTIMED = "Nothing was timed: there is no GPU in use. Estimates come from a static model."
+
+
+def console(to_stderr: bool = False) -> Console:
+    """Reasons and paths are the user's text, so nothing is read as markup."""
+    is_terminal = (sys.stderr if to_stderr else sys.stdout).isatty()
+    return Console(stderr=to_stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    made = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        made.add_row(*map(str, row))
+    return made
+
+
+def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    console().print(table(headings, rows))
+
+
+def print_verdict(verdict: Verdict) -> None:
+    print(_plain(f"{verdict.status}: {verdict.reason}" if verdict.reason else f"{verdict.status} on {verdict.device}"))
+    if not verdict.ok:
+        return
+    if verdict.reward is None:
+        rows = [
+            (shape_name(f.shape), number(f.estimate), _or_dash(f.registers), _or_dash(f.spills)) for f in verdict.shapes
+        ]
+        print_rows(("shape", "estimate µs", "registers", "spills"), rows)
+        print(_UNTIMED)
+    else:
+        rows = [(shape_name(f.shape), number(f.latency_us), number(f.throughput), _spread(f)) for f in verdict.shapes]
+        print_rows(("shape", "µs", verdict.metric, "spread"), rows)
+        print(f"reward {number(verdict.reward)} {verdict.metric}")
+
+
+def print_summary(summary: Summary, to_stderr: bool) -> None:
+    out = console(to_stderr)
+    if summary.stopped == "failed":
+        print(_plain(f"khone: {summary.status}: {summary.reason}"), file=sys.stderr)
+        return
+    if summary.timed:
+        out.print(f"{summary.task} on {summary.device}, in {summary.metric}")
+        headings = ("shape", "seed", "best", "gain", "torch eager", "ceiling", "of ceiling", "best µs", "spread")
+        out.print(table(headings, map(_timed_row, summary.shapes)))
+    elif summary.shapes:
+        rows = [
+            (shape_name(s.shape), number(s.seed.estimate), number(s.best.estimate), s.trial) for s in summary.shapes
+        ]
+        out.print(table(("shape", "seed estimate µs", "best estimate µs", "trial"), rows))
+        out.print(_UNTIMED)
+    out.print(
+        f"{summary.trials} trials ({counts(summary.statuses)}) in {summary.elapsed_s:.0f} s: {_STOPPED[summary.stopped]}."
+    )
+    gated = "passed the full gate" if summary.verified else "is written, but has not been gated as one file"
+    out.print(f"{summary.folder}/best.py {gated}.", soft_wrap=True)
+
+
+def counts(statuses: dict[str, int]) -> str:
+    return (
+        ", ".join(f"{count} {status}" for status, count in sorted(statuses.items(), key=lambda item: -item[1]))
+        or "none"
+    )
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def _timed_row(standing: Standing) -> Sequence[str]:
+    seed, best, eager, ceiling = (
+        figures and figures.throughput for figures in (standing.seed, standing.best, standing.eager, standing.ceiling)
+    )
+    gain = f"{best / seed:.2f}×" if best and seed else "-"
+    share = f"{best / ceiling:.3f}" if best and ceiling else "-"
+    latency, spread = number(standing.best.latency_us), _spread(standing.best)
+    return (
+        shape_name(standing.shape),
+        number(seed),
+        number(best),
+        gain,
+        number(eager),
+        number(ceiling),
+        share,
+        latency,
+        spread,
+    )
+
+
+def _spread(figures: Figures) -> str:
+    return "-" if figures.spread is None else f"{figures.spread:.1%}"
+
+
+def _or_dash(value: int | None) -> str:
+    return "-" if value is None else str(value)
+
+
+def _plain(text: str) -> str:
+    """A candidate's error message must not drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)

@@ -1,0 +1,9 @@
+"""Samplers: what to try next. A new one is a new file here, and one line in `SAMPLERS`."""
+
+from search.evolve.evolution import Evolution
+from search.evolve.sampler import Proposal, Sampler, SamplerFactory
+from search.evolve.uniform import Uniform
+
+SAMPLERS: dict[str, SamplerFactory] = {"evolution": Evolution, "random": Uniform}
+
+__all__ = ["SAMPLERS", "Proposal", "Sampler", "SamplerFactory"]

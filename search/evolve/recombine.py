@@ -1,0 +1,36 @@
+"""Ways to set several knobs at once."""
+
+from random import Random
+
+from search.moves import NotApplicable
+from search.moves.knob import fits, tunable
+from search.source.sites import Site, Value, knob_values, with_knobs
+
+SUMMARIES = {
+    "crossover": "take some knob values from a second parent",
+    "resample": "draw several knobs afresh",
+    "migrate": "try a good candidate of another shape",
+}
+
+
+def crossover(first: str, second: str, random: Random) -> str:
+    theirs = knob_values(second)
+    shared = [site for site in _sites(first) if site.key in theirs and random.random() < 0.5]
+    return _set(first, {site.key: theirs[site.key] for site in shared if theirs[site.key] in site.choices})
+
+
+def resample(source: str, random: Random, chances: dict[str, float]) -> str:
+    """Draw each site anew with the chance given for its kind."""
+    chosen = [site for site in _sites(source) if random.random() < chances[site.kind]]
+    return _set(source, {site.key: random.choice(site.choices) for site in chosen})
+
+
+def _sites(source: str) -> list[Site]:
+    try:
+        return tunable(source)
+    except NotApplicable:
+        return []
+
+
+def _set(source: str, values: dict[str, Value]) -> str:
+    return with_knobs(source, values) if fits(source, values) else source

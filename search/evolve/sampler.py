@@ -1,0 +1,34 @@
+"""What the loop asks of a sampler."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Protocol
+
+from harness.verdict import Shape
+from search.record.trial import Trial
+
+
+@dataclass(frozen=True)
+class Proposal:
+    source: str
+    shape: Shape
+    move: str
+    parents: tuple[int, ...] = ()
+    generation: int = 0
+
+    @staticmethod
+    def of(source: str, shape: Shape, move: str, parents: Sequence[Trial]) -> "Proposal":
+        generation = 1 + max(parent.generation for parent in parents)
+        return Proposal(source, shape, move, tuple(parent.trial for parent in parents), generation)
+
+
+class Sampler(Protocol):
+    def observe(self, trial: Trial) -> None:
+        """Called for every trial in order, those of a resumed run first. Each shape's first right one is the seed."""
+
+    def propose(self, shape: Shape) -> Proposal | None:
+        """The next candidate for a shape; None if there is nothing to change."""
+
+
+SamplerFactory = Callable[[Random], Sampler]

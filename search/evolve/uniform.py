@@ -1,0 +1,32 @@
+"""`--sampler random`: every knob of the seed drawn afresh each time. It is the baseline for the other samplers."""
+
+from collections import defaultdict
+from random import Random
+
+from harness.verdict import Shape, Status
+from search.evolve.recombine import resample
+from search.evolve.sampler import Proposal
+from search.moves.pin_config import PIN_CONFIG
+from search.record.trial import Trial
+
+_DRAWS = 50
+
+
+class Uniform:
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        self._seeds: dict[Shape, Trial] = {}
+
+    def observe(self, trial: Trial) -> None:
+        if trial.status is Status.OK:
+            self._seeds.setdefault(trial.shape, trial)
+
+    def propose(self, shape: Shape) -> Proposal | None:
+        seed = self._seeds[shape]
+        for _ in range(_DRAWS):
+            source = seed.source
+            while variants := PIN_CONFIG.variants(source):
+                source = self._random.choice(variants)
+            if (source := resample(source, self._random, defaultdict(lambda: 1.0))) != seed.source:
+                return Proposal.of(source, shape, "resample", [seed])
+        return None

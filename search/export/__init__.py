@@ -1,0 +1,1 @@
+"""Turning a run's winners into a file."""

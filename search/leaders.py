@@ -1,0 +1,76 @@
+"""Each shape's fastest candidate. To lead, a candidate must win an interleaved duel and pass the full gate."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from harness import Harness, Status, Verdict
+from harness.verdict import Shape
+from search.record.trial import Trial
+
+# Interleaved medians of one kernel agree to about 0.1%, so a smaller lead is luck.
+_MARGIN = 0.998
+_UNTIMED_MARGIN = 0.99
+_DUEL_ROUNDS = 12
+
+
+def with_verdict(trial: Trial, verdict: Verdict) -> Trial:
+    """The trial with the verdict's status, and with its first shape's timing or none."""
+    figures = verdict.shapes[0] if verdict.ok and verdict.shapes else None
+    return replace(
+        trial,
+        status=verdict.status,
+        reason=verdict.reason,
+        error=verdict.error,
+        latency_us=figures and figures.latency_us,
+        throughput=figures and figures.throughput,
+        spread=figures and figures.spread,
+        samples=figures.samples if figures else 0,
+    )
+
+
+class Leaders:
+    def __init__(self, harness: Harness) -> None:
+        self._harness = harness
+        self._margin = _MARGIN if harness.survey.timed else _UNTIMED_MARGIN
+        self._turns: dict[Shape, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._passed: set[str] = set()
+        self.seeds: dict[Shape, Trial] = {}
+        self.best: dict[Shape, Trial] = {}
+
+    def observe(self, trial: Trial) -> None:
+        if trial.leader:
+            self.seeds.setdefault(trial.shape, trial)
+            self.best[trial.shape] = trial
+            self._passed.add(trial.khash)
+
+    def to_beat_us(self, shape: Shape) -> float | None:
+        return self.best[shape].latency_us if shape in self.best else None
+
+    async def challenge(self, trial: Trial, record: Callable[[Trial], Trial]) -> Trial:
+        """Record a trial, as the leader if it earns that. One challenge runs at a time for a shape."""
+        if self._looks_faster(trial):
+            async with self._turns[trial.shape]:
+                if self._looks_faster(trial):
+                    began = time.monotonic()
+                    trial = replace(await self._contest(trial), gate_s=time.monotonic() - began)
+                return record(trial)
+        return record(trial)
+
+    def _looks_faster(self, trial: Trial) -> bool:
+        leader = self.best.get(trial.shape)
+        return trial.status is Status.OK and (leader is None or trial.cost < self._margin * leader.cost)
+
+    async def _contest(self, trial: Trial) -> Trial:
+        harness, leader = self._harness, self.best.get(trial.shape)
+        if leader and harness.survey.timed:
+            duel = await harness.race((trial.source, leader.source), trial.shape, _DUEL_ROUNDS)
+            trial = with_verdict(trial, duel)
+            if not duel.ok or trial.cost >= self._margin * (duel.shapes[1].latency_us or 0):
+                return trial
+        # The check shapes are the same for every timed shape, so a candidate faces them once.
+        small = trial.khash not in self._passed
+        gate = await harness.gate(trial.source, (trial.shape,), small=small, full_timing=False)
+        return replace(trial, leader=True) if gate.ok else with_verdict(trial, gate)

@@ -1,0 +1,101 @@
+"""The loop: propose, khash, compile, binary hash, check and time, record."""
+
+import asyncio
+import math
+import time
+from dataclasses import replace
+
+from harness import Harness, Status, Verdict
+from harness.compile.build import Build
+from search.evolve import Proposal, Sampler
+from search.leaders import Leaders, with_verdict
+from search.record.recorder import Recorder
+from search.record.trial import Trial
+from search.schedule import Schedule
+from search.seen import Seen
+from search.source.canonical import khash
+from search.source.sites import knob_values
+
+
+class Loop:
+    def __init__(self, harness: Harness, sampler: Sampler, recorder: Recorder, trials: int | None, go_on: bool) -> None:
+        self.harness, self.sampler, self.recorder = harness, sampler, recorder
+        self.leaders, self.seen = Leaders(harness), Seen()
+        self.schedule = Schedule(harness.survey.timed_shapes, harness.survey.timed)
+        self.stopping = False
+        self._limit, self._go_on = math.inf if trials is None else trials, go_on
+        self._in_flight = 0
+        recorder.observers += [self.seen.observe, self.leaders.observe, self.schedule.observe, sampler.observe]
+
+    async def attempt(self, proposal: Proposal, propose_s: float = 0.0) -> Trial:
+        """Take one candidate through every stage that it survives."""
+        source, shape, record = proposal.source, proposal.shape, self.recorder.record
+        trial = _unjudged(proposal, propose_s)
+
+        key = (shape, "khash", trial.khash)
+        if proposal.parents and (original := await self.seen.original(key)) is not None:
+            return record(_duplicate(trial, original, "khash"))
+        with self.seen.claim(key):
+            build = await self.harness.build(source, shape)
+            trial = replace(trial, compile_s=build.seconds)
+            if isinstance(build, Verdict):
+                return record(with_verdict(trial, build))
+            trial = _with_build(trial, build)
+
+            key = (shape, "binary", build.binary_hash or trial.khash)
+            if proposal.parents and (original := await self.seen.original(key)) is not None:
+                return record(_duplicate(trial, original, "binary"))
+            with self.seen.claim(key):
+                verdict = await self.harness.trial(source, shape, build, self.leaders.to_beat_us(shape))
+                trial = replace(with_verdict(trial, verdict), judge_s=verdict.seconds)
+                return await self.leaders.challenge(trial, record)
+
+    async def plant(self, seed: str) -> Trial | None:
+        """Make the seed the first leader of every shape. Returns the trial in which it failed, if it did."""
+        for shape in self.harness.survey.timed_shapes:
+            if shape not in self.leaders.best and self.has_room():
+                trial = await self.attempt(Proposal(seed, shape, "seed"))
+                if not trial.leader:
+                    return trial
+        return None
+
+    async def search(self) -> None:
+        """Keep enough candidates in flight that neither the compile workers nor the GPU wait."""
+        async with asyncio.TaskGroup() as lanes:
+            for _ in range(self.harness.parallelism * 3 // 2):
+                lanes.create_task(self._lane())
+
+    def has_room(self) -> bool:
+        return self.recorder.count + self._in_flight < self._limit
+
+    async def _lane(self) -> None:
+        while not self.stopping and self.has_room() and (shape := self.schedule.next_shape(self._go_on)) is not None:
+            began = time.monotonic()
+            if not (proposal := self.sampler.propose(shape)):
+                self.schedule.close(shape)
+                continue
+            self._in_flight += 1
+            try:
+                await self.attempt(proposal, time.monotonic() - began)
+            finally:
+                self._in_flight -= 1
+            # A run of duplicates never waits on anything, and would shut out the other lanes.
+            await asyncio.sleep(0)
+
+
+def _unjudged(proposal: Proposal, propose_s: float) -> Trial:
+    began = time.monotonic()
+    digest, knobs = khash(proposal.source), knob_values(proposal.source)
+    times = {"propose_s": propose_s, "hash_s": time.monotonic() - began}
+    return Trial(trial=-1, khash=digest, knobs=knobs, status=Status.OK, **vars(proposal), **times)  # type: ignore[arg-type]
+
+
+def _duplicate(trial: Trial, original: int, by: str) -> Trial:
+    what = "program" if by == "khash" else "binaries, launches and host work"
+    reason = f"the same {what} as trial {original}"
+    return replace(trial, status=Status.DUPLICATE, reason=reason, duplicate_of=original, duplicate_by=by)
+
+
+def _with_build(trial: Trial, build: Build) -> Trial:
+    facts = ("binary_hash", "estimate", "registers", "spills", "shared_bytes", "flags")
+    return replace(trial, **{name: getattr(build, name) for name in facts})

@@ -1,0 +1,90 @@
+"""Knob moves: one site takes a neighbouring value.
+
+    BLOCK = 1024                 ->  BLOCK = 2048
+    kernel[grid](x)              ->  kernel[grid](x, num_warps=8)
+    tl.load(p, mask=m)           ->  tl.load(p, mask=m, eviction_policy="evict_first")
+
+Warps, stages and hints never change a result. A tile size does where the tile must cover an axis; the gates decide.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from search.moves.move import Move, NotApplicable
+from search.moves.pin_config import PIN_CONFIG
+from search.source.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, with_knobs
+
+# A thread has 255 registers. Past this the tile spills, and ptxas takes many seconds to say so.
+_MAX_ELEMENTS_PER_THREAD = 256
+
+
+def tunable(source: str, kind: Kind | None = None) -> list[Site]:
+    if PIN_CONFIG.variants(source):
+        raise NotApplicable("an autotuner chooses the knobs; pin_config comes first")
+    found = [site for site in sites(source) if site.choices and kind in (None, site.kind)]
+    if not found:
+        fixed = [site.name for site in sites(source) if site.kind == kind]
+        raise NotApplicable(
+            f"{fixed[0]} must cover a whole axis" if fixed else f"the file has no {kind or 'knob'} site"
+        )
+    return found
+
+
+def effective(site: Site) -> Value:
+    return TRITON_DEFAULTS.get(site.kind) if site.value is None else site.value
+
+
+def neighbours(site: Site) -> list[Value]:
+    """Up to two steps either way for a number; every other choice for the rest."""
+    value = effective(site)
+    others = [choice for choice in site.choices if choice != value]
+    if not isinstance(value, int):
+        return others
+    lower = [choice for choice in others if isinstance(choice, int) and choice < value]
+    return [*lower[-2:], *others[len(lower) :][:2]]
+
+
+def fits(source: str, changes: Mapping[str, Value]) -> bool:
+    """False where a change makes some kernel's largest tile far too big for its threads."""
+    before, after = _loads(source, {}), _loads(source, changes)
+    return all(load <= max(_MAX_ELEMENTS_PER_THREAD, before[kernel]) for kernel, load in after.items())
+
+
+def _loads(source: str, changes: Mapping[str, Value]) -> dict[str, float]:
+    tiles: dict[str, dict[str, int]] = {}
+    warps: dict[str, int] = {}
+    for site in sites(source):
+        value = changes.get(site.key) or effective(site)
+        if site.kind == "tile":
+            tiles.setdefault(site.kernel, {})[site.name] = int(value or 1)
+        elif site.kind == "num_warps":
+            warps[site.kernel] = int(value or 1)
+    return {k: math.prod(sorted(sizes.values())[-2:]) / (32 * warps.get(k, 4)) for k, sizes in tiles.items()}
+
+
+def _step(kind: Kind, source: str) -> Iterator[dict[str, Value]]:
+    return ({site.key: value} for site in tunable(source, kind) for value in neighbours(site))
+
+
+def _scale_together(source: str) -> Iterator[dict[str, Value]]:
+    for tile in tunable(source, "tile"):
+        for warps in tunable(source, "num_warps"):
+            size, count = effective(tile), effective(warps)
+            if warps.kernel == tile.kernel and isinstance(size, int) and isinstance(count, int):
+                for factor in (0.25, 0.5, 2, 4):
+                    if size * factor in tile.choices and count * factor in warps.choices:
+                        yield {tile.key: int(size * factor), warps.key: int(count * factor)}
+
+
+def _apply(changes: Callable[[str], Iterator[dict[str, Value]]], source: str) -> list[str]:
+    return [with_knobs(source, change) for change in changes(source) if fits(source, change)]
+
+
+KNOB_MOVES = [
+    Move("tile", "change a tile size", partial(_apply, partial(_step, "tile")), weight=3),
+    Move("num_warps", "change the warps of a launch", partial(_apply, partial(_step, "num_warps")), weight=2),
+    Move("tile_and_warps", "scale a tile and its warps together", partial(_apply, _scale_together), weight=2),
+    Move("num_stages", "change the pipeline depth of a launch", partial(_apply, partial(_step, "num_stages"))),
+    Move("hint", "change the cache or eviction hint of an access", partial(_apply, partial(_step, "hint")), weight=3),
+]

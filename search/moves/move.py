@@ -1,0 +1,30 @@
+"""What a move is: a pure function from source to sources."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+class NotApplicable(Exception):
+    """Raised by a move, with the reason in the user's terms."""
+
+
+@dataclass(frozen=True)
+class Move:
+    name: str
+    summary: str
+    apply: Callable[[str], Sequence[str]]
+    weight: float = 1.0
+    """How often to try it before the run has learned anything."""
+
+    def variants(self, source: str) -> Sequence[str]:
+        try:
+            return self.apply(source)
+        except NotApplicable:
+            return ()
+
+    def why_not(self, source: str) -> str:
+        """Empty if it applies."""
+        try:
+            return "" if self.apply(source) else "it would change nothing that can fit on a GPU"
+        except NotApplicable as reason:
+            return str(reason)

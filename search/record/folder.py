@@ -1,0 +1,102 @@
+"""A run folder: who may write to it, and what a resumed run must have in common with it."""
+
+import fcntl
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from harness.errors import UsageError
+from harness.task import Survey, Task
+from harness.verdict import shape_name
+from search.record.files import FORMAT, write_atomically, writing
+
+_WAYS_OUT = {
+    "task": "give the same task and options",
+    "seed file": "pass --kernel {folder}/seed.py",
+    "device": "run it on that device",
+    "Triton version": "install that version",
+    "shapes": "give the same --shape options",
+}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best, self.summary = path / "best.py", path / "summary.json"
+        self.journal, self.trace = path / "study.journal", path / "trace"
+        self._manifest, self._seed = path / "run.json", path / "seed.py"
+        self._identity: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = open(self.path / ".lock", "w")
+        try:
+            # The kernel releases this when the driver dies, however it dies.
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise UsageError(f"another khone is running in {self.path}; stop it, or choose another --out") from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def require_same_inputs(self, task: Task, seed: str) -> None:
+        """Cheap, so it comes before any worker has started."""
+        self._require(
+            {"task": f"{task.name} ({task.digest})", "seed file": hashlib.sha256(seed.encode()).hexdigest()[:16]}
+        )
+
+    def begin(self, survey: Survey, seed: str) -> None:
+        """Times from different devices or compilers cannot be compared, so they never share a folder."""
+        shapes = " ".join(map(shape_name, sorted(survey.timed_shapes)))
+        self._require({"device": survey.device, "Triton version": survey.triton_version, "shapes": shapes})
+        self._claim()
+        if not self._seed.exists():
+            write_atomically(self._seed, seed.encode())
+
+    def write_best(self, source: str) -> None:
+        if not self._manifest.exists():
+            self._claim()
+        write_atomically(self.best, source.encode())
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_atomically(self.summary, _json({"format": FORMAT, **summary}))
+
+    def _claim(self) -> None:
+        write_atomically(self._manifest, _json({"format": FORMAT, "identity": self._identity}))
+
+    def _require(self, identity: dict[str, str]) -> None:
+        stored = self._stored()
+        for what, value in identity.items():
+            if stored.get(what, value) != value:
+                raise UsageError(
+                    f"{self.path} holds a run with another {what}: {stored[what]}, not {value}."
+                    f" To resume it, {_WAYS_OUT[what].format(folder=self.path)}; to start afresh, choose another --out"
+                )
+        self._identity |= identity
+
+    def _stored(self) -> dict[str, str]:
+        if not self._manifest.exists():
+            for path in (self.best, self.summary, self.journal, self.trace, self._seed):
+                if path.exists():
+                    raise UsageError(
+                        f"{self.path} is not a run folder, and {path.name} would be lost; choose another --out"
+                    )
+            return {}
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+            newer, identity = manifest["format"] > FORMAT, dict(manifest["identity"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(
+                f"cannot read {self._manifest} ({error!r}); restore it, or choose another --out"
+            ) from error
+        if newer:
+            raise UsageError(f"{self.path} was written by a newer khone (format {manifest['format']}); upgrade khone")
+        return identity
+
+
+def _json(value: object) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()

@@ -1,0 +1,51 @@
+"""A trial: one candidate on one timed shape, and one row of the trace."""
+
+import math
+from dataclasses import dataclass, field
+
+from harness.verdict import Shape, Status
+from search.source.sites import Value
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    trial: int
+    parents: tuple[int, ...]
+    generation: int
+    move: str
+    shape: Shape
+    source: str
+    khash: str
+    status: Status
+    knobs: dict[str, Value] = field(default_factory=dict)
+    binary_hash: str | None = None
+    reason: str = ""
+    error: str = ""
+    duplicate_of: int | None = None
+    duplicate_by: str | None = None
+    leader: bool = False
+    latency_us: float | None = None
+    throughput: float | None = None
+    spread: float | None = None
+    samples: int = 0
+    estimate: float | None = None
+    registers: int | None = None
+    spills: int | None = None
+    shared_bytes: int | None = None
+    flags: tuple[str, ...] = ()
+    task: str = ""
+    metric: str = ""
+    l1: str = ""
+    l2: str = ""
+    device: str = ""
+    propose_s: float = 0.0
+    hash_s: float = 0.0
+    compile_s: float = 0.0
+    judge_s: float = 0.0
+    gate_s: float = 0.0
+    elapsed_s: float = 0.0
+
+    @property
+    def cost(self) -> float:
+        """Microseconds: measured if there is a GPU, else estimated."""
+        return self.latency_us or self.estimate or math.inf
