@@ -124,7 +124,7 @@ class GpuJudge(Judge):
         return torch.cuda.memory_allocated() - self._fixtures.size < self._card.memory_bytes // 4
 
     def survey(self, task: Task, card: Card) -> Survey | None:
-        return self._card and self._survey(task, self._card, self._card.name, Problem.inputs)
+        return self._survey(task, self._card, self._card.name, Problem.inputs) if self._card else None
 
     def prepare(self, task: Task, shape: Shape) -> None:
         """Make a shape's inputs and answers while the first candidates compile."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -197,7 +197,7 @@ def tap_gpu() -> None:
 
 
 def tap_interpreter() -> None:
-    from triton.runtime.interpreter import InterpretedFunction
+    from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
 
     original = InterpretedFunction.run
 
@@ -207,7 +207,7 @@ def tap_interpreter() -> None:
         if TAP.on_launch:
             TAP.on_launch(self.fn.__name__, 0)
         # The interpreter finds the language among a kernel's globals, and takes only a tuple for a grid.
-        self.fn.__globals__.setdefault("_khone_language", tl)
+        self.fn.__globals__.update(_khone_language=tl, _khone_core=tl.core)
         try:
             if warmup:
                 raise NotImplementedError("`warmup` needs a compiled kernel")
@@ -218,6 +218,10 @@ def tap_interpreter() -> None:
             raise LaunchFailure(Status.UNSUPPORTED) from error
 
     InterpretedFunction.run = run
+    # Most of the interpreter's time goes on patching the language again for each helper that a kernel calls, and on
+    # overflow checks whose results it ignores.
+    InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
+    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
 
 def _host_values(meta: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from harness import Harness, Status, Verdict
+from harness import Figures, Harness, Status, Verdict
 from harness.verdict import Shape
 from search.record.trial import Trial
 
@@ -18,16 +18,16 @@ _DUEL_ROUNDS = 12
 
 def with_verdict(trial: Trial, verdict: Verdict) -> Trial:
     """The trial with the verdict's status, and with its first shape's timing or none."""
-    figures = verdict.shapes[0] if verdict.ok and verdict.shapes else None
+    figures = verdict.shapes[0] if verdict.ok and verdict.shapes else Figures(trial.shape)
     return replace(
         trial,
         status=verdict.status,
         reason=verdict.reason,
         error=verdict.error,
-        latency_us=figures and figures.latency_us,
-        throughput=figures and figures.throughput,
-        spread=figures and figures.spread,
-        samples=figures.samples if figures else 0,
+        latency_us=figures.latency_us,
+        throughput=figures.throughput,
+        spread=figures.spread,
+        samples=figures.samples,
     )
 
 

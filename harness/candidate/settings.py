@@ -24,7 +24,7 @@ def _default_device() -> object:
 
 
 def _switches(on_gpu: bool) -> list[_Switch]:
-    backends = torch.backends
+    backends: Any = torch.backends
     switches: list[_Switch] = [
         (torch.get_default_dtype, torch.set_default_dtype),
         (_default_device, torch.set_default_device),

@@ -98,7 +98,8 @@ class Seal:
         self._close = [_Namespace(owner, strict=True) for owner in owners]
         rest = [module for module in modules.values() if module not in owners]
         classes = [cls for module in rest if module.__name__.startswith("triton") for cls in _classes(module)]
-        self._wide = [_Namespace(owner, strict=False) for owner in (*rest, *classes)]
+        others: list[ModuleType | type] = [*rest, *classes]
+        self._wide = [_Namespace(owner, strict=False) for owner in others]
         self._hooks = _hooks()
         return self._full_check
 

@@ -9,7 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from harness.candidate.module import Candidate
 from harness.candidate.watch import INITIALISED, UNINITIALISED, Watch
-from harness.check.memory import Arguments, Fence, out_of_bounds, poison
+from harness.check.memory import Arguments, Fence, out_of_bounds, poison, raw
 from harness.check.oracle import Case
 from harness.check.problem import Inputs
 from harness.triton_internals import TAP
@@ -102,7 +102,7 @@ class _Guard(Watch):
         if name in INITIALISED:
             fenced.copy_(result)
         elif self._zeros:
-            fenced.untyped_storage().fill_(0)
+            raw(fenced).zero_()
         elif result.is_floating_point():
             poison(fenced)
         self._fences.append((StorageWeakRef(fenced.untyped_storage()), fence))

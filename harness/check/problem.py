@@ -24,9 +24,10 @@ class Problem:
     def __init__(self, task: Task, device: str) -> None:
         self.task = task
         self.device = device
-        self.dtype = getattr(torch, task.dtype, None)
-        if not isinstance(self.dtype, torch.dtype):
+        dtype = getattr(torch, task.dtype, None)
+        if not isinstance(dtype, torch.dtype):
             raise Refusal(Status.TASK_ERROR, f"task.toml: dtype {task.dtype!r} is not a torch dtype, such as bfloat16")
+        self.dtype = dtype
         if task.gpus > 1:
             raise Refusal(Status.UNSUPPORTED, f"the task needs {task.gpus} GPUs, and khone judges on one")
         self._module = ModuleType(f"khone_task_{task.digest}")

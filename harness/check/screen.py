@@ -16,7 +16,7 @@ _TILE = 4096
 def _row_errors(  # type: ignore[no-untyped-def]
     got_ptr, expected_ptr, scale_ptr, out_ptr, height, width, tolerance, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ):
-    """For each tile of each row, the sum of squared errors in units of the row's scale; infinite if an element fails."""
+    """Each tile's sum of squared errors by row, in units of the row's scale; infinite if an element fails."""
     across = tl.cdiv(width, COLUMNS)
     tile = tl.program_id(0) % across
     rows = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)

@@ -28,6 +28,7 @@ def estimate_us(launch: Compiled, cubin: Cubin, card: Card, work: float, metric:
         card.shared_bytes // max(launch.shared_bytes, 1),
     )
     waves = math.ceil(programs / (card.sms * max(resident, 1)))
+    per_pass: float
     if metric == "GB/s":
         roofline = work / card.bytes_per_s
         per_pass = threads * sum(int(lanes or 1) * int(bits) // 8 for lanes, bits in _ACCESS.findall(launch.ptx))

@@ -8,12 +8,12 @@ from typing import Any
 from harness import triton_internals
 from harness.candidate.tamper import SEAL
 from harness.compile.builder import Builder
-from harness.judge import GpuJudge, InterpreterJudge
+from harness.judge import GpuJudge, InterpreterJudge, Judge
 from harness.verdict import Refusal, Status, Verdict
 from harness.workers.stage import PROGRESS
 from harness.workers.wire import Reply, Stage, pack, receive
 
-_ROLES = {"builder": Builder, "gpu": GpuJudge, "interpreter": InterpreterJudge}
+_ROLES: dict[str, type[Builder | Judge]] = {"builder": Builder, "gpu": GpuJudge, "interpreter": InterpreterJudge}
 
 
 def preload() -> None:

@@ -69,9 +69,8 @@ def print_summary(summary: Summary, to_stderr: bool) -> None:
         ]
         out.print(table(("shape", "seed estimate µs", "best estimate µs", "trial"), rows))
         out.print(_UNTIMED)
-    out.print(
-        f"{summary.trials} trials ({counts(summary.statuses)}) in {summary.elapsed_s:.0f} s: {_STOPPED[summary.stopped]}."
-    )
+    why = _STOPPED[summary.stopped]
+    out.print(f"{summary.trials} trials ({counts(summary.statuses)}) in {summary.elapsed_s:.0f} s: {why}.")
     gated = "passed the full gate" if summary.verified else "is written, but has not been gated as one file"
     out.print(f"{summary.folder}/best.py {gated}.", soft_wrap=True)
 
@@ -89,7 +88,7 @@ def number(value: float | None) -> str:
 
 def _timed_row(standing: Standing) -> Sequence[str]:
     seed, best, eager, ceiling = (
-        figures and figures.throughput for figures in (standing.seed, standing.best, standing.eager, standing.ceiling)
+        f.throughput if f else None for f in (standing.seed, standing.best, standing.eager, standing.ceiling)
     )
     gain = f"{best / seed:.2f}×" if best and seed else "-"
     share = f"{best / ceiling:.3f}" if best and ceiling else "-"

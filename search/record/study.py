@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from harness.task import Survey
@@ -47,7 +48,7 @@ class Studies:
         for shape in survey.timed_shapes:
             name = f"{task} {shape_name(shape)}"
             if name not in existing:
-                direction = "maximize" if survey.timed else "minimize"
+                direction = StudyDirection.MAXIMIZE if survey.timed else StudyDirection.MINIMIZE
                 optuna.create_study(storage=self._storage, study_name=name, direction=direction)
             study = optuna.load_study(storage=self._storage, study_name=name, sampler=self._sampler)
             for key, value in {"device": survey.device, "value": metric if survey.timed else "estimate, µs"}.items():

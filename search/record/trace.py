@@ -100,4 +100,5 @@ def _read(part: Path) -> pa.Table:
 def _to_trial(row: dict[str, Any]) -> Trial:
     row["shape"] = tuple(int(size) for size in row["shape"].split("x") if size)
     row |= {"parents": tuple(row["parents"]), "flags": tuple(row["flags"])}
-    return Trial(**row | {"knobs": json.loads(row["knobs"]), "status": Status(row["status"])})
+    row |= {"knobs": json.loads(row["knobs"]), "status": Status(row["status"])}
+    return Trial(**row)

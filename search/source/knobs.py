@@ -39,8 +39,8 @@ def knobs(src: str) -> Knobs:
     in_kernels = [node for kernel in program.kernels for node in ast.walk(kernel)]
     block, block_n = _main_tiles(program, found)
     return Knobs(
-        block=block and block.value,
-        block_n=block_n and block_n.value,
+        block=block.value if block else None,
+        block_n=block_n.value if block_n else None,
         num_warps=_first(found, "num_warps", block),
         num_stages=_first(found, "num_stages", block),
         autotune="triton.autotune" in called,

@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Literal
@@ -177,7 +177,7 @@ class _Finder:
         if configs := self.program.configs(kernel):
             position = 1 + list(OPTIONS).index(name)
             given = argument(configs[0], name, position)
-            value = given and self.program.constant(origins(self.program, given)[0])
+            value = self.program.constant(origins(self.program, given)[0]) if given else None
             if all(len(config.args) <= position for config in configs):
                 yield site(value, (given or configs[0]).lineno, configs)
             return
@@ -220,7 +220,7 @@ def _arguments(call: ast.Call) -> list[ast.expr]:
     return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
-def _write_all(edits: list[Callable[[Value], Edit]], value: Value) -> list[Edit]:
+def _write_all(edits: Sequence[Callable[[Value], Edit]], value: Value) -> list[Edit]:
     if not isinstance(value, int):
         raise ValueError(f"this knob takes an integer, not {value!r}")
     return [edit(value) for edit in edits]
