@@ -150,8 +150,8 @@ class Naming:
         if any(isinstance(node, ast.Attribute) and node.attr in ("kwargs", "all_kwargs") for node in program.nodes):
             return
         for config in program.configs(kernel):
-            for key in self._keys(argument(config, "kwargs", 0)):
-                self._link(key, kernel)
+            for mention in self._keys(argument(config, "kwargs", 0)):
+                self._link(mention, kernel)
 
     def _keys(self, node: ast.expr | None) -> Iterator[ast.AST | None]:
         if isinstance(node, ast.Dict):

@@ -156,5 +156,5 @@ class Program(Scopes):
                 return self.constant(value, depth + 1)
             case ast.Name() if node in self.binding and len(self.binding[node].writes) == 1:
                 assigned = self.assigned(self.binding[node].writes[0])
-                return assigned and self.constant(assigned, depth + 1)
+                return self.constant(assigned, depth + 1) if assigned else None
         return None
