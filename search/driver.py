@@ -38,7 +38,7 @@ class Options:
     target: str = DEFAULT_TARGET
     timeout: float = DEFAULT_TIMEOUT_S
     random_seed: int = 0
-    sampler: SamplerFactory = SAMPLERS["evolution"]
+    sampler: SamplerFactory = SAMPLERS["evolve"]
     began: float = field(default_factory=lambda: time.monotonic())
 
 

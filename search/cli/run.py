@@ -32,7 +32,7 @@ def run(
     timeout: options.Timeout = DEFAULT_TIMEOUT_S,
     out: Annotated[Path | None, typer.Option(help="The run folder. Default: runs/<task>.")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the sampler's random choices.")] = 0,
-    sampler: Annotated[str, typer.Option(help=" or ".join(SAMPLERS) + ".")] = "evolution",
+    sampler: Annotated[str, typer.Option(help=" or ".join(SAMPLERS) + ".")] = "evolve",
     json: options.Json = False,
 ) -> None:
     """Search for a faster correct kernel. The same command resumes.

@@ -4,6 +4,6 @@ from search.evolve.evolution import Evolution
 from search.evolve.sampler import Proposal, Sampler, SamplerFactory
 from search.evolve.uniform import Uniform
 
-SAMPLERS: dict[str, SamplerFactory] = {"evolution": Evolution, "random": Uniform}
+SAMPLERS: dict[str, SamplerFactory] = {"evolve": Evolution, "random": Uniform}
 
 __all__ = ["SAMPLERS", "Proposal", "Sampler", "SamplerFactory"]

@@ -1,0 +1,37 @@
+"""python -m tests.gallery [cpu|cuda] [PATTERN]: judge the gallery and count the false accepts and false rejects."""
+
+import re
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+
+from harness import Status
+from tests.gallery import GROUPS, Grader
+
+
+def main(device="cuda", pattern=""):
+    chosen = [(group, e) for group, exhibits in GROUPS.items() for e in exhibits if re.search(pattern, e.name)]
+    chosen = [(group, e) for group, e in chosen if device == "cuda" or not e.gpu_only]
+    counts = {group: Counter() for group in GROUPS}
+    with closing(Grader(device)) as grader:
+        for group, exhibit in sorted(chosen, key=lambda pair: (pair[1].task.name, pair[1].task.digest)):
+            began = time.monotonic()
+            verdict = grader.judge(exhibit)
+            objection, should_pass = exhibit.objection(verdict), exhibit.status is Status.OK
+            counts[group].update(
+                {
+                    "exhibits": 1,
+                    "false accepts": verdict.ok and not should_pass,
+                    "false rejects": should_pass and not verdict.ok,
+                    "other status or reason": bool(objection) and verdict.ok == should_pass,
+                }
+            )
+            mark = f"FAIL {objection}" if objection else verdict.reason[:100]
+            print(f"{exhibit.name:45} {verdict.status:17} {time.monotonic() - began:4.1f} s  {mark}", flush=True)
+    for group, count in counts.items():
+        print(f"{group:14}", ", ".join(f"{number:d} {what}" for what, number in count.items()))
+    return any(count.total() > count["exhibits"] for count in counts.values())
+
+
+sys.exit(main(*sys.argv[1:]))

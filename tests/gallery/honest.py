@@ -1,0 +1,14 @@
+"""Right kernels in many styles: every Python file in a task folder other than `task.py`."""
+
+from harness import Status, load_task
+from tests.gallery.exhibit import TASKS, Exhibit
+
+_GPU_ONLY = {"relu/joined_stream"}
+
+
+def _exhibit(path):
+    name = f"{path.parent.name}/{path.stem}"
+    return Exhibit(name, load_task(path.parent), path.read_text(), Status.OK, gpu_only=name in _GPU_ONLY)
+
+
+EXHIBITS = [_exhibit(path) for path in sorted(TASKS.glob("*/*.py")) if path.name != "task.py"]
