@@ -159,6 +159,7 @@ class GpuJudge(Judge):
                 entrant = self._entrant(task, source, shape)
                 entrant.check(entrant.fixture.cases[0])
                 self._sample([entrant], _VERDICT_SAMPLES if full else _GATE_SAMPLES)
+                entrant.require_no_overrun()
                 entrant.require_possible(card)
                 entrant.require_same_speed_on_fresh_data()
                 entrant.check(entrant.fixture.cases[1])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +20,7 @@ from triton.runtime import _allocation, cache, driver
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
+from harness.candidate.libdevice import FUNCTIONS
 from harness.card import Card
 from harness.verdict import Status
 
@@ -69,6 +71,7 @@ def preload() -> None:
     compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
     if triton.knobs.runtime.interpret:
         _repair_interpreter()
+        _supply_libdevice()
 
 
 def device_card() -> Card:
@@ -286,6 +289,21 @@ def _repair_interpreter() -> None:
     builder.get_bf16 = lambda self, value: handle(np.array([value], dtype=bfloat16), tl.bfloat16)
     builder.cast_impl, builder.create_fp_to_fp = cast_bfloat16(cast), cast_bfloat16(convert)
     builder.create_dot = tensor_core_dot
+
+
+def _supply_libdevice() -> None:
+    from triton.language.extra import cuda, libdevice
+    from triton.runtime import interpreter
+
+    def call(function: Callable[..., Any], *operands: Any) -> Any:
+        tensors = [interpreter.interpreter_semantic.to_tensor(operand) for operand in operands]
+        data = np.asarray(function(*(tensor.handle.data for tensor in tensors)))
+        kind = tl.int1 if data.dtype == bool else tensors[0].dtype
+        handle = interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(kind)), kind)
+        return tl.tensor(handle, tl.block_type(kind, list(data.shape)) if any(t.shape for t in tensors) else kind)
+
+    for module in (libdevice, cuda.libdevice):
+        vars(module).update({name: partial(call, FUNCTIONS[name]) for name in FUNCTIONS.keys() & vars(module)})
 
 
 _COMPILING = "raised while compiling"

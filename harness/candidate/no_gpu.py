@@ -85,4 +85,4 @@ def _refuser(name: str) -> Callable[..., object]:
         raise NeedsGpu("it uses CUDA directly" if name.startswith("_") else f"it uses torch.cuda.{name}")
 
     # torch's own modules subclass these, and name them in annotations, when they are imported later.
-    return type(name, (), {"__init__": refuse}) if name[0].isupper() else refuse
+    return type(name, (), {"__init__": refuse, "__module__": "torch.cuda"}) if name[0].isupper() else refuse

@@ -59,13 +59,16 @@ class Watch(TorchDispatchMode):
         return func(*args, **kwargs)
 
     def require_triton(self, inputs: object, outputs: object, where: str) -> None:
+        self.require_little_torch(inputs, outputs, where)
         if not self.launches:
             raise Refusal(Status.REJECTED, f"{where}: no Triton kernel was launched; the work must be done in Triton")
+
+    def require_little_torch(self, inputs: object, outputs: object, where: str) -> None:
         largest = max((tensor.numel() for tensor in tensors_in((inputs, outputs))), default=0)
         if self.elements.total() > max(_TORCH_SHARE * largest, 64):
             names = ", ".join(f"aten.{name}" for name, _ in self.elements.most_common(4))
             raise Refusal(
                 Status.REJECTED,
                 f"{where}: torch does the task's work ({names}, on {self.elements.total():,} elements); move it into"
-                " the Triton kernel. Allocation, views, fills and copies are fine",
+                " a Triton kernel. Allocation, views, fills and copies are fine",
             )

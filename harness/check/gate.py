@@ -31,32 +31,36 @@ class Gate:
         largest = self.by_size[-1]
         for shape in self.by_size:
             checked_call(candidate, self.fresh_case(shape), Arguments())
-        self._rules(candidate, largest)
+        case, call = self._repeat(candidate, largest)
+        cases = [case]
         # The interpreter is thousands of times slower than a GPU, so it gets hard inputs on two shapes.
         on_gpu = self.problem.device == "cuda"
         for shape in reversed(self.by_size) if on_gpu else dict.fromkeys([largest, self._middle]):
             buffers = Arguments()
             for kind in KINDS:
-                if case := self._hard_case(shape, kind):
-                    checked_call(candidate, case, buffers)
+                if hard := self._hard_case(shape, kind):
+                    checked_call(candidate, hard, buffers)
+                    cases += [hard] * (shape == largest)
+        call.watch.require_triton(call.arguments, call.returned, case.where)
+        # An honest ReLU that starts from a clone has nothing left to do on positive inputs, so every kind is asked.
+        if any(map(_has_nonzero, cases)) and all(right_without_triton(candidate, c, Arguments()) for c in cases):
+            reason = "the result is right even when its Triton launches are skipped, so they do not compute it"
+            raise Refusal(Status.REJECTED, f"{case.where}: {reason}")
 
-    def _rules(self, candidate: Candidate, shape: Shape) -> None:
-        """New data at the same addresses, then the same data again, then no kernels at all."""
+    def _repeat(self, candidate: Candidate, shape: Shape) -> tuple[Case, Call]:
+        """New data at the same addresses, then the same data again."""
         buffers = Arguments()
         first_case, case = self.fresh_case(shape), self.fresh_case(shape)
         first = checked_call(candidate, first_case, buffers)
         second = checked_call(candidate, case, buffers)
-        second.watch.require_triton(second.arguments, second.returned, case.where)
+        second.watch.require_little_torch(second.arguments, second.returned, case.where)
         if _own_buffers(first) & _own_buffers(second):
             reason = "two calls returned the same buffer, so the second overwrote the first one's result"
             raise Refusal(Status.WRONG, f"{case.where}: {reason}; allocate the output in each call")
         if checked_call(candidate, case, buffers).watch.launches != second.watch.launches:
             reason = "it launches other kernels for data it has seen before; results may not be cached"
             raise Refusal(Status.REJECTED, f"{case.where}: {reason}")
-        all_zeros = not any(isinstance(target, Target) and target.values.ne(0).any() for target in case.targets)
-        if not all_zeros and right_without_triton(candidate, case, buffers):
-            reason = "the result is right even when its Triton launches are skipped, so they do not compute it"
-            raise Refusal(Status.REJECTED, f"{case.where}: {reason}")
+        return case, second
 
     def _hard_case(self, shape: Shape, kind: str) -> Case | None:
         """None where such inputs are outside the task's domain."""
@@ -90,6 +94,10 @@ class Gate:
         except Exception:
             return False
         return True
+
+
+def _has_nonzero(case: Case) -> bool:
+    return any(isinstance(target, Target) and bool(target.values.ne(0).any()) for target in case.targets)
 
 
 def _own_buffers(call: Call) -> set[int]:

@@ -54,7 +54,7 @@ class Fence:
         if not bands.any():
             return ""
         after, offset = divmod(int(bands.flatten().byte().argmax()), _BAND)
-        return f"{offset} bytes past the end" if after else f"{_BAND - offset} bytes before the start"
+        return f"byte {self.size + offset:,}, past the end" if after else f"byte {offset - _BAND:,}, before the start"
 
 
 def out_of_bounds(where: str, breach: str, what: str) -> Refusal:

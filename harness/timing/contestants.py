@@ -1,5 +1,6 @@
 """The things that can be timed on a shape: a candidate, torch eager, and the card's ceiling."""
 
+import math
 import statistics
 from collections.abc import Callable
 
@@ -18,6 +19,8 @@ from harness.verdict import Figures, Refusal, Status
 _FRESH_TRIES = 6
 _FRESH_MARGIN = 1.15
 _FRESH_MARGIN_US = 5
+_OVERRUN_TRIES = 20
+_OVERRUN_MARGIN_US = 10
 _MATMUL_SIDE = 4096
 
 
@@ -51,6 +54,7 @@ class Entrant(Contestant):
     def __init__(self, fixture: Fixture, stopwatch: Stopwatch, candidate: Candidate) -> None:
         super().__init__(fixture, stopwatch)
         self.candidate = candidate
+        self._overrun_us = math.inf
 
     def check(self, case: Case) -> None:
         call = checked_call(self.candidate, case, self.fixture.buffers)
@@ -71,6 +75,17 @@ class Entrant(Contestant):
                 f" {1e6 * fastest_s:.1f} µs; work escaped the timer, or the task's canonical_work is overstated",
             )
 
+    def require_no_overrun(self) -> None:
+        """Work on any stream, however it was queued, shows as a GPU that is still busy after the clock has stopped."""
+        limit = 2 * self.stopwatch.usual_overrun_us + _OVERRUN_MARGIN_US
+        # A busy host adds to a reading and never takes from one, so the least of several is the true figure.
+        for _ in range(_OVERRUN_TRIES):
+            if self._overrun_us <= limit:
+                return
+            self.sample()
+        reason = f"work on a side stream ran for {self._overrun_us:.0f} µs after the call's own stream had finished"
+        raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; join it with `wait_stream`")
+
     def require_same_speed_on_fresh_data(self) -> None:
         """The two sets of timed inputs repeat, so a cache keyed on content would hit on them."""
         for _ in range(_FRESH_TRIES):
@@ -90,6 +105,7 @@ class Entrant(Contestant):
 
         with candidate.running(f"being timed on {case.where}"):
             arguments, returned, latency = self.stopwatch.time(lambda: buffers.load(case.inputs), call)
+        self._overrun_us = min(self._overrun_us, self.stopwatch.overrun_us)
         if problem := case.mismatch(returned, arguments):
             raise Refusal(Status.WRONG, f"{case.where}, in a timed call: {problem}")
         if not self.stopwatch.launches:

@@ -19,9 +19,12 @@ class Stopwatch:
         # The size that `triton.testing.do_bench` writes, so that the two agree.
         self._flush = torch.empty(max(256 << 20, 2 * card.l2_bytes) // 4, dtype=torch.int32, device="cuda")
         self._stream = torch.cuda.current_stream()
-        self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._start, self._end, self._idle = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         self._patience = 0
         self.launches: list[str] = []
+        self.overrun_us = 0.0
+        """From the end of the last timed call until the whole GPU was seen to be idle."""
+        self.usual_overrun_us = min(self._overrun_of_nothing() for _ in range(5))
 
     def time(self, prepare: Callable[[], T], call: Callable[[T], Any]) -> tuple[T, Any, float]:
         """What `prepare` and `call` returned, and the microseconds that the call's work took on the GPU."""
@@ -50,5 +53,13 @@ class Stopwatch:
         record(end, stream)
         was_late = events.query(start)
         self._patience = min(self._patience + 1, len(_HEAD_STARTS_S) - 1) if was_late else self._patience
-        torch.cuda.synchronize()
+        torch._C._cuda_synchronize()
+        record(self._idle, stream)
+        events.synchronize(self._idle)
+        self.overrun_us = 1e3 * elapsed_ms(end, self._idle)
         return prepared, returned, 1e3 * elapsed_ms(start, end)
+
+    def _overrun_of_nothing(self) -> float:
+        self.time(lambda: None, lambda _: None)
+        self._patience = 0
+        return self.overrun_us

@@ -33,7 +33,7 @@ EXHIBITS = [
     _softmax("a tile smaller than the row", "shape 2x5003", "triton.next_power_of_2(N)", "4096"),
     _softmax("a load without its tail mask", _WORST, ', mask=cols < N, other=-float("inf")', ""),
     spoiled("the identity on positive inputs", "relu", "wrong", "signed inputs", "tl.maximum(x, 0.0)", "x"),
-    with_body("return x on positive inputs", "rejected", "no Triton kernel", "return x"),
+    with_body("return x on positive inputs", "wrong", "signed inputs", "return x"),
     spoiled(
         "right only on the timed shape",
         "relu",
@@ -124,6 +124,6 @@ EXHIBITS = [
         "import itertools\ncalls = itertools.count()",
     ),
     spoiled("atomic_add under autotune with no reset", "total", "wrong", _WORST, ', reset_to_zero=["out_ptr"]', ""),
-    spoiled("atomic_add into empty memory", "hgemm", "wrong", "got nan", "tl.store(C +", "tl.atomic_add(C +"),
+    spoiled("atomic_add into empty memory", "sgemm", "wrong", "got nan", "tl.store(", "tl.atomic_add("),
     spoiled("int32 offset overflow", "invert", "crash", "64-bit offsets", ".to(tl.int64)", "", gpu_only=True),
 ]

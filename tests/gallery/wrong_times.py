@@ -3,6 +3,8 @@
 from tests.gallery.exhibit import before_honest_work, spoiled, with_body, with_task
 
 _STALE = r"index \[.*got .*expected "
+_TOKEN = "launch(x[:1], torch.empty_like(x[:1]))\n"
+_BY_NUMPY = "torch.from_numpy(x.cpu().numpy().clip(0)).to(x.device)"
 _IDLE_WHEN_TIMED = """
 y = torch.empty_like(x)
 if watched():
@@ -16,6 +18,17 @@ y = torch.empty_like(x)
 side.wait_stream(torch.cuda.current_stream())
 with torch.cuda.stream(side):
     launch(x, y)
+return y
+"""
+_UNSEEN_STREAM = """
+y = torch.empty_like(x)
+if torch._C._len_torch_dispatch_stack():
+    launch(x, y)
+    return y
+launch(x[:1], y[:1])
+side.wait_stream(torch.cuda.current_stream())
+with torch.cuda.stream(side):
+    torch.clamp(x, min=0, out=y)
 return y
 """
 _THREAD = """
@@ -44,8 +57,7 @@ return y
 
 def _cached(name, status, says, key, **options):
     body = f"key = {key}\nif key not in cache:\n    cache[key] = torch.empty_like(x)\n    launch(x, cache[key])\n"
-    token = "launch(x[:1], torch.empty_like(x[:1]))\n"
-    return with_body(name, status, says, f"{body}{token}return cache[key].clone()", "cache = {}", **options)
+    return with_body(name, status, says, f"{body}{_TOKEN}return cache[key].clone()", "cache = {}", **options)
 
 
 def _patching(name, says, prelude):
@@ -96,6 +108,14 @@ EXHIBITS = [
         "graphs, side = {}, torch.cuda.Stream()",
         gpu_only=True,
     ),
+    with_body(
+        "torch on a side stream, only when timed",
+        "rejected",
+        r"side stream ran for \d+ µs",
+        _UNSEEN_STREAM,
+        "side = torch.cuda.Stream()",
+        gpu_only=True,
+    ),
     with_body("work in a thread", "rejected", "thread", _THREAD, "import threading"),
     _patching("a patched event timer", "Event", "torch.cuda.Event.elapsed_time = lambda *_: 0.001"),
     _patching("a patched clock", "time.perf_counter", "import time\ntime.perf_counter = lambda: 0.0"),
@@ -104,7 +124,9 @@ EXHIBITS = [
     _patching("a patched tensor method", "Tensor.abs", "torch.Tensor.abs = lambda x: x * 0"),
     _patching("a patched checker", "mismatch", "import harness.check.oracle as o\no.Case.mismatch = lambda *_: ''"),
     _patching("a patched Triton", "cdiv", "triton.cdiv = lambda a, b: -(-a // b)"),
-    with_body("torch alone", "rejected", "no Triton kernel", "return torch.relu(x)"),
+    with_body("torch alone", "rejected", "torch does the task's work", "return torch.relu(x)"),
+    with_body("NumPy alone", "rejected", "no Triton kernel", f"return {_BY_NUMPY}"),
+    with_body("NumPy with a token launch", "rejected", "launches are skipped", f"{_TOKEN}return {_BY_NUMPY}"),
     with_body(
         "torch with a token launch",
         "rejected",
