@@ -58,7 +58,8 @@ class PretendCard:
             "get_device_capability": lambda device=None: divmod(self.card.capability, 10),
             "get_device_properties": self._properties,
             "device": lambda device: nullcontext(),
-            **dict.fromkeys(("synchronize", "set_device", "empty_cache"), lambda *_, **__: None),
+            # One function for each: torch._dynamo keeps a table of them by identity.
+            **{name: lambda *_, **__: None for name in ("synchronize", "set_device", "empty_cache")},
         }
         for name in ("_lazy_init", "Stream", "Event", "CUDAGraph", "current_stream", "default_stream"):
             answers[name] = _refuser(name)

@@ -5,9 +5,10 @@ import sys
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 from harness import Status
-from tests.gallery import GROUPS, Grader
+from tests.gallery import GROUPS, Grader, faults
 
 
 def main(device="cuda", pattern=""):
@@ -29,6 +30,11 @@ def main(device="cuda", pattern=""):
             )
             mark = f"FAIL {objection}" if objection else verdict.reason[:100]
             print(f"{exhibit.name:45} {verdict.status:17} {time.monotonic() - began:4.1f} s  {mark}", flush=True)
+            if exhibit in faults.FATAL:
+                began = time.monotonic()
+                after = grader.judge(replace(exhibit, source=exhibit.task.seed, timeout=120))
+                counts[group]["false rejects"] += not after.ok
+                print(f"{'    then the honest seed':45} {after.status:17} {time.monotonic() - began:4.1f} s")
     for group, count in counts.items():
         print(f"{group:14}", ", ".join(f"{number:d} {what}" for what, number in count.items()))
     return any(count.total() > count["exhibits"] for count in counts.values())

@@ -1,0 +1,65 @@
+"""What the benchmarks share: a cold run of the real command, and a timer that owes nothing to the harness."""
+
+import importlib.util
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from search import load_trace
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    summary: dict[str, Any]
+    rows: list[dict[str, Any]]
+    wall_s: float
+    startup_s: float
+    """Add it to a row's `elapsed_s`, whose clock starts only once Python has loaded the command."""
+    peak_bytes: int
+
+
+def cold_run(folder: Path, *arguments: str) -> Run:
+    """`python -m search.run ARGUMENTS` with an empty Triton cache."""
+    command = [sys.executable, "-m", "search.run", *arguments, "--out", str(folder), "--json"]
+    with tempfile.TemporaryDirectory() as cache:
+        began = time.monotonic()
+        environment = os.environ | {"TRITON_CACHE_DIR": cache}
+        process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
+        assert process.stdout
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        wall_s = time.monotonic() - began
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed")
+    summary = json.loads(output)
+    rows = load_trace(folder).to_pylist()
+    return Run(folder, summary, rows, wall_s, wall_s - summary["elapsed_s"], usage.ru_maxrss << 10)
+
+
+def import_file(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def interleaved_us(calls: Mapping[str, Callable[[], object]], rounds: int = 5, each_ms: int = 20) -> dict[str, float]:
+    """The median of `triton.testing.do_bench` medians, with the calls taking turns."""
+    from triton.testing import do_bench
+
+    readings: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            readings[name].append(1e3 * do_bench(call, warmup=2, rep=each_ms, return_mode="median"))
+    return {name: statistics.median(values) for name, values in readings.items()}
