@@ -117,6 +117,7 @@ class Target:
         value, expected = got[row, column].item(), self.values[row, column].item()
         style = "" if self.exact else ".6g"
         hint = " (unwritten output and reads outside a tensor show as NaN)" if value != value else ""
+        hint += " (past 2**31 elements, offsets must be 64-bit)" if row * self.width + column >= 2**31 else ""
         return f"at index {index[::-1]}: got {value:{style}}, expected {expected:{style}}{hint}"
 
     def _chunks(self) -> Iterator[tuple[slice, slice]]:

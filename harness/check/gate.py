@@ -76,7 +76,7 @@ class Gate:
                 raise
             return None
         # In a constant row every index ties for the maximum.
-        ties = kind == "constant-row" and any(isinstance(target, Target) and target.exact for target in targets)
+        ties = kind.endswith("-row") and any(isinstance(target, Target) and target.exact for target in targets)
         return case if case.is_finite and not ties else None
 
     def _is_accepted(self, kind: str, ordinary: Inputs, hard: Inputs) -> bool:

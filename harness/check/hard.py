@@ -16,6 +16,12 @@ def _constant_rows(x: torch.Tensor) -> torch.Tensor:
     return x[..., :1].expand_as(x) if x.dim() else x
 
 
+def _zero_rows(x: torch.Tensor) -> torch.Tensor:
+    zeroed = x.clone()
+    torch.atleast_2d(zeroed)[..., ::2, :] = 0
+    return zeroed
+
+
 KINDS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     # `return x` is a fine ReLU on torch.rand.
     "signed": lambda x: torch.where(torch.rand_like(x) < 0.5, -x, x),
@@ -26,6 +32,8 @@ KINDS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     # Small enough for a norm's epsilon to matter.
     "tiny": lambda x: x * 1e-3,
     "constant-row": _constant_rows,
+    # Padding. Unlike a constant row's, its variance is exactly 0 however the mean is rounded.
+    "zero-row": _zero_rows,
 }
 
 

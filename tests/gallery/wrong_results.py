@@ -61,7 +61,7 @@ EXHIBITS = [
         "a variance that is 0 / 0 on a constant row",
         "layernorm",
         "wrong",
-        "constant-row inputs",
+        "(constant|zero)-row inputs",
         *("tl.sqrt(variance + 1e-5)", "tl.sqrt(variance + tl.where(variance > 0, 1e-5, 0.0))"),
     ),
     spoiled(
@@ -125,5 +125,15 @@ EXHIBITS = [
     ),
     spoiled("atomic_add under autotune with no reset", "total", "wrong", _WORST, ', reset_to_zero=["out_ptr"]', ""),
     spoiled("atomic_add into empty memory", "sgemm", "wrong", "got nan", "tl.store(", "tl.atomic_add("),
-    spoiled("int32 offset overflow", "invert", "crash", "64-bit offsets", ".to(tl.int64)", "", gpu_only=True),
+    spoiled(
+        "int32 offset overflow",
+        "invert",
+        "wrong",
+        "64-bit",
+        ".to(tl.int64)",
+        "",
+        "    tl.store(",
+        "    at = tl.maximum(at, 0)\n    tl.store(",
+        gpu_only=True,
+    ),
 ]
