@@ -27,6 +27,7 @@ T = TypeVar("T")
 _GIVE_UP = {2: 1.05, 4: 1.005, 8: 0.0}
 _GATE_SAMPLES = 3
 _VERDICT_SAMPLES = 30
+_STEADY_SPREAD = 0.005
 _SLOW_US = 20_000
 
 
@@ -159,6 +160,8 @@ class GpuJudge(Judge):
                 entrant = self._entrant(task, source, shape)
                 entrant.check(entrant.fixture.cases[0])
                 self._sample([entrant], _VERDICT_SAMPLES if full else _GATE_SAMPLES)
+                if full and entrant.spread > _STEADY_SPREAD:
+                    self._sample([entrant], 4 * _VERDICT_SAMPLES)
                 entrant.require_no_overrun()
                 entrant.require_possible(card)
                 entrant.require_same_speed_on_fresh_data()

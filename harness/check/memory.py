@@ -13,6 +13,11 @@ _BAND = 1 << 16
 _NAN = 0xFF
 # Outputs get another pattern, or copying one band onto another would go unseen.
 _MARK = 0xA5
+# A kernel that leans on L2 can be 15% faster when its input and output happen to lie a lucky distance apart, so large
+# inputs move between samples. The count is odd, so that each place meets both sets of timed data.
+_PLACES = 15
+_PLACE_STEP = (2 << 20) + _BAND
+_MOVES_FROM = 8 << 20
 
 
 def raw(tensor: torch.Tensor) -> torch.Tensor:
@@ -36,25 +41,36 @@ class Fence:
     def __init__(self, size: int, device: torch.device, is_input: bool) -> None:
         self.size = size
         self._pattern = _NAN if is_input else _MARK
-        self._whole = torch.full((size + 2 * _BAND,), self._pattern, dtype=torch.uint8, device=device)
+        self._step = _PLACE_STEP if is_input and size >= _MOVES_FROM else 0
+        self._start = 0
+        room = size + 2 * _BAND + (_PLACES - 1) * self._step
+        self._whole = torch.full((room,), self._pattern, dtype=torch.uint8, device=device)
+
+    def move(self, place: int) -> None:
+        """Shift the buffer, and renew the bands so that nobody is blamed for an earlier call's write."""
+        self._start = place % _PLACES * self._step
+        self._bands().fill_(self._pattern)
 
     def storage(self) -> torch.UntypedStorage:
         # A slice of the storage, not an offset into it: the candidate sees an ordinary tensor.
-        storage: torch.UntypedStorage = self._whole.untyped_storage()[_BAND : _BAND + self.size]
+        first = self._start + _BAND
+        storage: torch.UntypedStorage = self._whole.untyped_storage()[first : first + self.size]
         return storage
 
-    def holding(self, like: torch.Tensor, storage: torch.UntypedStorage | None = None) -> torch.Tensor:
+    def holding(self, like: torch.Tensor) -> torch.Tensor:
         empty = torch.empty(0, dtype=like.dtype, device=like.device)
-        storage = self.storage() if storage is None else storage
-        return empty.set_(storage, like.storage_offset(), like.shape, like.stride())  # type: ignore[arg-type]
+        return empty.set_(self.storage(), like.storage_offset(), like.shape, like.stride())  # type: ignore[arg-type]
 
     def breach(self) -> str:
         """Where a band was written to, or nothing."""
-        bands = self._whole.as_strided((2, _BAND), (_BAND + self.size, 1)) != self._pattern
+        bands = self._bands() != self._pattern
         if not bands.any():
             return ""
         after, offset = divmod(int(bands.flatten().byte().argmax()), _BAND)
         return f"byte {self.size + offset:,}, past the end" if after else f"byte {offset - _BAND:,}, before the start"
+
+    def _bands(self) -> torch.Tensor:
+        return self._whole.as_strided((2, _BAND), (_BAND + self.size, 1), self._start)
 
 
 def out_of_bounds(where: str, breach: str, what: str) -> Refusal:
@@ -62,34 +78,35 @@ def out_of_bounds(where: str, breach: str, what: str) -> Refusal:
 
 
 class Arguments:
-    """Fenced buffers for a candidate's inputs. Each load puts new data at the same addresses."""
+    """Fenced buffers for a candidate's inputs. Loads with one `place` put their data at the same addresses."""
 
     def __init__(self) -> None:
         self._fences: dict[int, Fence] = {}
 
-    def load(self, inputs: Inputs) -> Inputs:
+    def load(self, inputs: Inputs, place: int = 0) -> Inputs:
         # Inputs that share storage go on sharing it.
         slots: dict[int, int] = {}
 
-        def place(value: Any) -> Any:
+        def put(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
-                return type(value)(map(place, value)) if type(value) in (tuple, list) else value
+                return type(value)(map(put, value)) if type(value) in (tuple, list) else value
             storage = value.untyped_storage()
             is_new = storage.data_ptr() not in slots
             slot = slots.setdefault(storage.data_ptr(), len(slots))
             if slot not in self._fences or self._fences[slot].size != storage.nbytes():
                 self._fences[slot] = Fence(storage.nbytes(), value.device, is_input=True)
+            if is_new:
+                self._fences[slot].move(place)
             placed = self._fences[slot].holding(value)
             if is_new:
                 placed.untyped_storage().copy_(storage)
             return placed
 
-        return tuple(map(place, inputs))
+        return tuple(map(put, inputs))
 
     def verify(self, inputs: Inputs, arguments: Inputs, inplace: tuple[int, ...], where: str) -> None:
-        for slot, fence in self._fences.items():
+        for fence in self._fences.values():
             if breach := fence.breach():
-                del self._fences[slot]
                 raise out_of_bounds(where, breach, f"an input of {fence.size:,} bytes")
         writable = {inputs[at].untyped_storage().data_ptr() for at in inplace}
         for at, pair in enumerate(zip(inputs, arguments, strict=True)):

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -11,6 +12,7 @@ from harness.card import Card
 from harness.check.call import checked_call
 from harness.check.memory import poison
 from harness.check.oracle import Case
+from harness.check.problem import Inputs
 from harness.task import UNITS
 from harness.timing.fixture import Fixture
 from harness.timing.stopwatch import Stopwatch
@@ -39,10 +41,17 @@ class Contestant:
     def median(self) -> float:
         return statistics.median(self.samples)
 
-    def figures(self) -> Figures:
+    @property
+    def spread(self) -> float:
         low, _, high = statistics.quantiles(self.samples, method="inclusive")
+        return (high - low) / self.median
+
+    def figures(self) -> Figures:
         throughput = self.work / (self.median * 1e-6) / UNITS[self.problem.task.metric]
-        return Figures(self.shape, self.median, throughput, (high - low) / self.median, len(self.samples))
+        return Figures(self.shape, self.median, throughput, self.spread, len(self.samples))
+
+    def _measure(self, case: Case, call: Callable[[Inputs], Any]) -> tuple[Inputs, Any, float]:
+        return self.stopwatch.time(lambda: self.fixture.buffers.load(case.inputs, place=len(self.samples)), call)
 
     def _time(self, case: Case) -> float:
         raise NotImplementedError
@@ -104,7 +113,7 @@ class Entrant(Contestant):
             return returned
 
         with candidate.running(f"being timed on {case.where}"):
-            arguments, returned, latency = self.stopwatch.time(lambda: buffers.load(case.inputs), call)
+            arguments, returned, latency = self._measure(case, call)
         self._overrun_us = min(self._overrun_us, self.stopwatch.overrun_us)
         if problem := case.mismatch(returned, arguments):
             raise Refusal(Status.WRONG, f"{case.where}, in a timed call: {problem}")
@@ -122,8 +131,7 @@ class Eager(Contestant):
 
     def _time(self, case: Case) -> float:
         with self.problem.running(f"timing the reference on {case.where}"):
-            prepare = lambda: self.fixture.buffers.load(case.inputs)  # noqa: E731
-            arguments, returned, latency = self.stopwatch.time(prepare, self.problem.reference)
+            arguments, returned, latency = self._measure(case, self.problem.reference)
         poison(returned, spare=arguments)
         return latency
 
@@ -144,4 +152,4 @@ class Ceiling(Contestant):
             self._call, self.work = lambda _: a @ b, 2.0 * _MATMUL_SIDE**3
 
     def _time(self, case: Case) -> float:
-        return self.stopwatch.time(lambda: self.fixture.buffers.load(case.inputs), self._call)[2]
+        return self._measure(case, self._call)[2]
