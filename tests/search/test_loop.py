@@ -1,0 +1,61 @@
+"""The loop in this process, fed by a script instead of a sampler."""
+
+import asyncio
+
+from harness import load_task
+from search import load_trace
+from search.driver import Driver, Options
+from search.evolve import Proposal
+from tests.gallery.exhibit import edited
+from tests.support import RELU
+
+TASK = load_task(RELU)
+
+
+def run_script(folder, sources, **options):
+    class Script:
+        def __init__(self, random):
+            self.left = list(sources)
+
+        def observe(self, trial):
+            pass
+
+        def propose(self, shape):
+            return Proposal(self.left.pop(0), shape, "script", (0,), 1) if self.left else None
+
+    chosen = Options(folder, trials=1 + len(sources), device="cpu", sampler=Script, **options)
+    summary = asyncio.run(Driver(TASK, TASK.seed, chosen).run())
+    by_source = {row["source"]: row for row in load_trace(folder).to_pylist()[1:]}
+    return summary, [by_source[source] for source in sources]
+
+
+def test_both_kinds_of_duplicate_point_to_the_original_and_are_not_judged(tmp_path):
+    renamed = TASK.seed.replace("x_ptr", "source") + "# a comment\n"
+    staged = edited(TASK.seed, "BLOCK=1024", "BLOCK=1024, num_stages=5")
+    other_grid = edited(TASK.seed, "1024),)", "1024) + 1,)")
+    _, rows = run_script(tmp_path, [renamed, staged, other_grid])
+    found = [(row["status"], row["duplicate_by"], row["duplicate_of"], row["judge_s"] > 0) for row in rows]
+    assert found == [("duplicate", "khash", 0, False), ("duplicate", "binary", 0, False), ("ok", None, None, True)]
+
+
+def test_failures_are_rows_and_the_run_goes_on(tmp_path):
+    host = "    return y"
+    sources = {
+        "wrong": edited(TASK.seed, "x, 0.0", "x, 0.5"),
+        "crash": edited(TASK.seed, host, "    __import__('os')._exit(1)"),
+        "timeout": edited(TASK.seed, host, "    while True: pass"),
+        "compile_error": "def run(:",
+        "ok": TASK.seed.replace("1024", "2048"),
+    }
+    summary, rows = run_script(tmp_path, list(sources.values()), timeout=10)
+    assert [row["status"] for row in rows] == list(sources)
+    assert summary.verified
+
+
+def test_a_candidate_that_passes_only_the_quick_gate_never_leads(tmp_path):
+    """Half the programs make it look faster, but it is the identity on negative values."""
+    cheat = edited(TASK.seed.replace("1024", "4096"), "tl.maximum(x, 0.0)", "x")
+    summary, (row,) = run_script(tmp_path, [cheat])
+    assert row["estimate"] < summary.shapes[0].seed.estimate
+    assert (row["status"], row["leader"], "signed inputs" in row["reason"]) == ("wrong", False, True)
+    assert summary.shapes[0].trial == 0
