@@ -23,7 +23,7 @@ from tests.support import RELU, ROOT, SEED, khone
         (["check", "rmsnorm", "--kernel", "missing.py"], "missing.py"),
         (["check", "rmsnorm", "--device", "tpu"], "cuda"),
         (["check", "rmsnorm", "--target", "sm_1"], "sm_90"),
-        (["knobs", "README.md"], "README.md: line"),
+        (["knobs", "Makefile"], "Makefile: line 1"),
     ],
 )
 def test_bad_usage_names_its_cause(arguments, says):

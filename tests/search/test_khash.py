@@ -88,9 +88,9 @@ def respell(source, changes, names):
 
 
 changes = st.lists(st.sampled_from(sorted(SAME)), unique=True)
-names = st.permutations([*RENAMEABLE[:-1], "alpha", "β", "_v0", "_v1", "_import0_0"]).map(
-    lambda n: n[: len(RENAMEABLE)]
-)
+# `grid` is no name for a kernel's parameter: Triton keeps it for itself.
+POOL = [*(name for name in RENAMEABLE if name != "grid"), "alpha", "β", "_v0", "_v1", "_import0_0"]
+names = st.permutations(POOL).map(lambda n: n[: len(RENAMEABLE)])
 
 
 @pytest.mark.parametrize("change", SAME)
@@ -158,7 +158,7 @@ def test_broken_sources_are_told_apart():
 def test_hashes_are_the_same_on_every_python():
     """Stored traces hold these, so they never change."""
     formatted = "def run(x):\n    for (i, j) in x:\n        yield f'{i!r:>{j}} \"{x[0]}\"', lambda: (yield)\n"
-    assert [khash(BASE), khash(formatted)] == ["HASH1", "HASH2"]
+    assert [khash(BASE), khash(formatted)] == ["776e535d8c775e00", "4cca9ba3e08113af"]
 
 
 def test_hashes_do_not_depend_on_the_process():

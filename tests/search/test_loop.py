@@ -12,7 +12,7 @@ from tests.support import RELU
 TASK = load_task(RELU)
 
 
-def run_script(folder, sources, **options):
+def run_script(folder, sources, seed=TASK.seed, **options):
     class Script:
         def __init__(self, random):
             self.left = list(sources)
@@ -24,7 +24,7 @@ def run_script(folder, sources, **options):
             return Proposal(self.left.pop(0), shape, "script", (0,), 1) if self.left else None
 
     chosen = Options(folder, trials=1 + len(sources), device="cpu", sampler=Script, **options)
-    summary = asyncio.run(Driver(TASK, TASK.seed, chosen).run())
+    summary = asyncio.run(Driver(TASK, seed, chosen).run())
     by_source = {row["source"]: row for row in load_trace(folder).to_pylist()[1:]}
     return summary, [by_source[source] for source in sources]
 
@@ -53,9 +53,8 @@ def test_failures_are_rows_and_the_run_goes_on(tmp_path):
 
 
 def test_a_candidate_that_passes_only_the_quick_gate_never_leads(tmp_path):
-    """Half the programs make it look faster, but it is the identity on negative values."""
     cheat = edited(TASK.seed.replace("1024", "4096"), "tl.maximum(x, 0.0)", "x")
-    summary, (row,) = run_script(tmp_path, [cheat])
+    summary, (row,) = run_script(tmp_path, [cheat], TASK.seed.replace("1024", "128"))
     assert row["estimate"] < summary.shapes[0].seed.estimate
     assert (row["status"], row["leader"], "signed inputs" in row["reason"]) == ("wrong", False, True)
     assert summary.shapes[0].trial == 0

@@ -64,7 +64,7 @@ def test_rows_span_parts_and_carry_labels_and_versions(tmp_path, monkeypatch):
     assert_agree(tmp_path, 10)
     table = pq.read_table(tmp_path / "trace")
     assert table.schema.metadata == {b"khone.format": b"1", b"torch": b"2", b"triton": b"3"}
-    assert {(row["l1"], row["l2"]) for row in table.to_pylist()} == {("norm", "norm_rmsnorm")}
+    assert {(row["l1"], row["l2"]) for row in table.to_pylist()} == {("normalization", "normalization_rmsnorm")}
 
 
 def test_a_live_trace_is_always_whole(tmp_path):

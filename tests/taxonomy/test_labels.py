@@ -12,7 +12,7 @@ def test_ids_follow_the_vocabulary():
 @pytest.mark.parametrize(
     ("name", "labels"),
     [
-        ("rmsnorm", ["norm_rmsnorm"]),
+        ("rmsnorm", ["normalization_rmsnorm"]),
         ("kernels/fused_gelu.py", ["activation_gelu"]),
         ("Matmul_ReLU", ["matmul_gemm", "activation_relu"]),
         ("nothing_known", ["other_misc"]),
