@@ -91,7 +91,7 @@ class Harness:
 
     async def build(self, source: str, shape: Shape) -> Build | Verdict:
         """Compile the candidate's launches for one shape into the cache."""
-        return inspect_source(source) or (await self._build_all(source, (shape,)))[shape]
+        return inspect_source(source) or (await self._build_all(source, (shape,), urgent=False))[shape]
 
     async def trial(self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None) -> Verdict:
         """The quick gate: check the output on the shape it is timed on, and time it."""
@@ -130,7 +130,8 @@ class Harness:
 
     async def _judge(self, method: str, *arguments: object, limit_s: float | None = None) -> Any:
         for _ in range(2):
-            async with self._judges.lease() as worker:
+            # A leader steers the search only once it is confirmed, so duels and gates go ahead of trials.
+            async with self._judges.lease(urgent=method in ("race", "gate")) as worker:
                 result = await _timed_call(worker, method, (self.task, *arguments), limit_s or self.timeout)
             # Earlier candidates may have used up the worker's memory, so only a new worker's word on that counts.
             starved = isinstance(result, Verdict) and result.status in (Status.TASK_ERROR, Status.OUT_OF_RESOURCES)
@@ -138,12 +139,14 @@ class Harness:
                 break
         return _unless_disk_is_full(result)
 
-    async def _build_all(self, source: str, shapes: tuple[Shape, ...]) -> dict[Shape, Build | Verdict]:
+    async def _build_all(
+        self, source: str, shapes: tuple[Shape, ...], urgent: bool = True
+    ) -> dict[Shape, Build | Verdict]:
         """Build in parallel, until one shape fails."""
         built: dict[Shape, Build | Verdict] = {}
 
         async def build(shape: Shape) -> None:
-            async with self._builders.lease() as worker:
+            async with self._builders.lease(urgent) as worker:
                 if not _first_failure(built):
                     arguments = (self.task, self.survey, source, shape)
                     built[shape] = await _timed_call(worker, "build", arguments, self.timeout)

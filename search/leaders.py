@@ -1,6 +1,5 @@
 """Each shape's fastest candidate. To lead, a candidate must win an interleaved duel and pass the full gate."""
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from dataclasses import replace
 
 from harness import Figures, Harness, Status, Verdict
 from harness.verdict import Shape
+from harness.workers.turns import Turns
 from search.record.trial import Trial
 
 # Interleaved medians of one kernel agree to about 0.1%, so a smaller lead is luck.
@@ -35,7 +35,7 @@ class Leaders:
     def __init__(self, harness: Harness) -> None:
         self._harness = harness
         self._margin = _MARGIN if harness.survey.timed else _UNTIMED_MARGIN
-        self._turns: dict[Shape, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns: dict[Shape, Turns] = defaultdict(Turns)
         self._passed: set[str] = set()
         self.seeds: dict[Shape, Trial] = {}
         self.best: dict[Shape, Trial] = {}
@@ -50,9 +50,9 @@ class Leaders:
         return self.best[shape].latency_us if shape in self.best else None
 
     async def challenge(self, trial: Trial, record: Callable[[Trial], Trial]) -> Trial:
-        """Record a trial, as the leader if it earns that. One challenge runs at a time for a shape."""
+        """Record a trial, as the leader if it earns that. A shape's challengers go one at a time, fastest first."""
         if self._looks_faster(trial):
-            async with self._turns[trial.shape]:
+            async with self._turns[trial.shape].take(rank=trial.cost):
                 if self._looks_faster(trial):
                     began = time.monotonic()
                     trial = replace(await self._contest(trial), gate_s=time.monotonic() - began)

@@ -4,11 +4,13 @@ import builtins
 import gc
 import math
 import os
+import re
 import statistics
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +21,10 @@ from harness import triton_internals
 
 CANDIDATE_PREFIX = "khone_candidate_"
 _ADVICE = "a kernel file must leave torch, Triton, the timer and the harness as it found them"
+# torch imports these, but no check, timer or launch runs through them, and they are half of what there is to compare.
+_BYSTANDERS = re.compile(
+    r"(sympy|mpmath|email|asyncio|unittest|torch\.(ao|distribut\w+|export|fx|jit|optim|package|_higher_order_ops))\b"
+)
 
 
 class _Namespace:
@@ -73,8 +79,14 @@ def _hooks() -> dict[str, object]:
         "Python's trace or profile function": (sys.gettrace(), sys.getprofile()),
         "the garbage collector's callbacks": [callback for callback in gc.callbacks if _is_candidates(callback)],
         "Triton's settings or launch hooks": triton_internals.hooks(),
-        "torch's operators": {key for key in torch.library._impls if key.startswith("aten/") and "Meta" not in key},
+        "torch's operators": _overrides(len(torch.library._impls)),
     }
+
+
+@lru_cache(maxsize=1)
+def _overrides(registered: int) -> set[str]:
+    """The ATen operators that Python code implements. The count tells when to look again."""
+    return {key for key in torch.library._impls if key.startswith("aten/") and "Meta" not in key}
 
 
 class Seal:
@@ -96,7 +108,7 @@ class Seal:
         owners += [torch, torch.cuda, torch.nn.functional, torch.linalg, torch.Tensor]
         owners += [torch.cuda.Event, torch.cuda.Stream, triton.JITFunction]
         self._close = [_Namespace(owner, strict=True) for owner in owners]
-        rest = [module for module in modules.values() if module not in owners]
+        rest = [module for name, module in modules.items() if module not in owners and not _BYSTANDERS.match(name)]
         classes = [cls for module in rest if module.__name__.startswith("triton") for cls in _classes(module)]
         others: list[ModuleType | type] = [*rest, *classes]
         self._wide = [_Namespace(owner, strict=False) for owner in others]

@@ -1,9 +1,9 @@
 """A fixed number of workers of one role, started on demand and replaced when they end."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from harness.workers.turns import Turns
 from harness.workers.worker import Worker
 
 # Neither Triton nor CUDA gives back all that a compiled kernel took.
@@ -15,7 +15,7 @@ class Pool:
         self.size = size
         self._start = start
         self._wanted = 0
-        self._turns = asyncio.Semaphore(size)
+        self._turns = Turns(size)
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
 
@@ -25,8 +25,8 @@ class Pool:
         self._top_up()
 
     @asynccontextmanager
-    async def lease(self) -> AsyncIterator[Worker]:
-        async with self._turns:
+    async def lease(self, urgent: bool = False) -> AsyncIterator[Worker]:
+        async with self._turns.take(rank=not urgent):
             worker = self._idle.pop() if self._idle else self._start()
             self._busy.add(worker)
             try:
