@@ -19,7 +19,7 @@ from search import load_trace
 from search.driver import Driver, Options
 
 _TRIALS = 10_000
-_WINDOW = 500
+_WINDOW = 900
 
 
 def _figures(source: str, shape: Shape) -> Figures:
