@@ -1,12 +1,57 @@
 """The moves. A new one is a new file here, and one line in `MOVES`."""
 
-from search.moves.knob import KNOB_MOVES
-from search.moves.move import Move, NotApplicable
-from search.moves.pin_config import PIN_CONFIG
+from search.analysis.errors import NotApplicable
+from search.moves import (
+    align,
+    constexpr,
+    descriptors,
+    dot_accumulate,
+    drop_masks,
+    exp2,
+    grouped,
+    hoist,
+    int64,
+    knob,
+    loop_settings,
+    lossy,
+    persistent,
+    pin_config,
+    reciprocal,
+    reuse_loads,
+    rows,
+    tile_row,
+    vector_accumulator,
+    while_to_for,
+    whole_row,
+)
+from search.moves.move import Move
 
 MOVES: list[Move] = [
-    *KNOB_MOVES,
-    PIN_CONFIG,
+    *knob.KNOB_MOVES,
+    pin_config.PIN_CONFIG,
+    constexpr.CONSTEXPR,
+    align.ALIGN,
+    drop_masks.DROP_MASKS,
+    while_to_for.WHILE_TO_FOR,
+    loop_settings.PIPELINE,
+    loop_settings.UNROLL,
+    loop_settings.FLATTEN,
+    whole_row.WHOLE_ROW,
+    tile_row.TILE_ROW,
+    reuse_loads.REUSE_LOADS,
+    rows.ROWS,
+    persistent.TILE_RUN,
+    persistent.PERSISTENT,
+    grouped.GROUPED,
+    vector_accumulator.VECTOR_ACCUMULATOR,
+    hoist.HOIST,
+    descriptors.DESCRIPTORS,
+    dot_accumulate.DOT_ACCUMULATE,
+    exp2.EXP2,
+    reciprocal.RECIPROCAL,
+    int64.INT64,
+    lossy.TF32,
+    lossy.APPROXIMATE,
 ]
 
 __all__ = ["MOVES", "Move", "NotApplicable"]

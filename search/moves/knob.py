@@ -7,11 +7,13 @@
 Warps, stages and hints never change a result. A tile size does where the tile must cover an axis; the gates decide.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from search.moves.move import Move, NotApplicable
+from search.analysis.errors import NotApplicable
+from search.moves.move import Move
 from search.moves.pin_config import PIN_CONFIG
 from search.source.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, with_knobs
 
@@ -77,6 +79,14 @@ def _scale_together(source: str) -> Iterator[dict[str, Value]]:
                         yield {tile.key: int(size * factor), warps.key: int(count * factor)}
 
 
+def _trade(source: str) -> Iterator[dict[str, Value]]:
+    for first, second in itertools.permutations(tunable(source, "tile"), 2):
+        if first.kernel == second.kernel and isinstance(first.value, int) and isinstance(second.value, int):
+            for factor in (2, 4):
+                if first.value * factor in first.choices and second.value / factor in second.choices:
+                    yield {first.key: first.value * factor, second.key: second.value // factor}
+
+
 def _apply(changes: Callable[[str], Iterator[dict[str, Value]]], source: str) -> list[str]:
     return [with_knobs(source, change) for change in changes(source) if fits(source, change)]
 
@@ -85,6 +95,8 @@ KNOB_MOVES = [
     Move("tile", "change a tile size", partial(_apply, partial(_step, "tile")), weight=3),
     Move("num_warps", "change the warps of a launch", partial(_apply, partial(_step, "num_warps")), weight=2),
     Move("tile_and_warps", "scale a tile and its warps together", partial(_apply, _scale_together), weight=2),
+    Move("trade_tiles", "grow one tile and shrink another", partial(_apply, _trade)),
+    Move("count", "change a group size, programs per SM or a loop setting", partial(_apply, partial(_step, "count"))),
     Move("num_stages", "change the pipeline depth of a launch", partial(_apply, partial(_step, "num_stages"))),
     Move("hint", "change the cache or eviction hint of an access", partial(_apply, partial(_step, "hint")), weight=3),
 ]

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-
-class NotApplicable(Exception):
-    """Raised by a move, with the reason in the user's terms."""
+from search.analysis.errors import NotApplicable
 
 
 @dataclass(frozen=True)
@@ -15,6 +13,10 @@ class Move:
     apply: Callable[[str], Sequence[str]]
     weight: float = 1.0
     """How often to try it before the run has learned anything."""
+    structural: bool = False
+    retune: bool = False
+    """Whether it often pays only once the knobs are tuned again."""
+    lossy: bool = False
 
     def variants(self, source: str) -> Sequence[str]:
         try:

@@ -9,7 +9,8 @@ and no trial pays for the autotuner's own benchmark.
 import ast
 from functools import lru_cache
 
-from search.moves.move import Move, NotApplicable
+from search.analysis.errors import NotApplicable
+from search.moves.move import Move
 from search.source.edits import Text
 from search.source.program import Program, argument
 from search.source.scopes import parse

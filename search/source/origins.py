@@ -45,6 +45,9 @@ def _sources(program: Program, node: ast.expr) -> Iterator[ast.expr]:
         case ast.Call(args=values) if program.called(node) == "builtins.min":
             # In `min(next_power_of_2(n), 1024)` the author's choice is the cap.
             yield from (value for value in values if program.constant(value) is not None)
+        case ast.Call(args=[floor, ast.BinOp(total, ast.FloorDiv(), _)]) if program.called(node) == "builtins.max":
+            # In `max(1, 4096 // width)` the choice is the total, and in `max(4, width // 2048)` it is the floor.
+            yield from [value for value in (total, floor) if isinstance(value, ast.Constant)][:1]
         case ast.Call(func=func):
             yield from _returned(program.definition(func))
 

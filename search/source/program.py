@@ -9,6 +9,8 @@ from functools import cached_property
 from search.source.scopes import Binding, Scopes
 
 TL = "triton.language."
+FALLBACK = "_fallback"
+"""Ends the name of the copy that a guarded move keeps for the other cases. Nothing tunes it."""
 _WRAPPERS = {"triton.jit", "triton.autotune", "triton.heuristics"}
 _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -75,6 +77,12 @@ class Program(Scopes):
     @cached_property
     def kernels(self) -> list[ast.FunctionDef]:
         return [node for node in self.nodes if isinstance(node, ast.FunctionDef) and self.is_kernel(node)]
+
+    @cached_property
+    def tuned_kernels(self) -> list[ast.FunctionDef]:
+        names = {kernel.name for kernel in self.kernels}
+        copies = {name for name in names if name.rstrip("0123456789") in (other + FALLBACK for other in names)}
+        return [kernel for kernel in self.kernels if kernel.name not in copies]
 
     @cached_property
     def launches(self) -> list[Launch]:

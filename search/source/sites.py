@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Literal
 
+from search.source.counts import counts
 from search.source.edits import Edit, Text
 from search.source.origins import entries, origins
 from search.source.program import TL, Launch, Program, argument, passed
@@ -14,7 +15,7 @@ from search.source.scopes import default_of, parse
 from search.source.tiles import Tile, tiles
 
 Value = int | str | None
-Kind = Literal["tile", "num_warps", "num_stages", "hint"]
+Kind = Literal["tile", "num_warps", "num_stages", "hint", "count"]
 
 OPTIONS: dict[Kind, tuple[int, ...]] = {"num_warps": (1, 2, 4, 8, 16, 32), "num_stages": (1, 2, 3, 4, 5, 6)}
 TRITON_DEFAULTS: dict[Kind, int] = {"num_warps": 4, "num_stages": 3}
@@ -80,7 +81,7 @@ class _Finder:
     def find(self) -> Iterator[Site]:
         program = self.program
         helpers = {program.definition(node) for kernel in program.kernels for node in program.bodies(kernel)}
-        for kernel in program.kernels:
+        for kernel in program.tuned_kernels:
             launches = [launch for launch in program.launches if launch.kernel is kernel]
             if launches or kernel not in helpers:
                 found = tiles(program, kernel)
@@ -88,6 +89,7 @@ class _Finder:
                     yield from self._tile_sites(kernel, launches, tile, len(found))
             for option in OPTIONS:
                 yield from self._option_sites(kernel, launches, option)
+            yield from self._count_sites(kernel, launches)
             yield from self._hint_sites(kernel)
 
     def _configured(self, kernel: ast.FunctionDef, name: str) -> list[ast.expr]:
@@ -194,19 +196,29 @@ class _Finder:
     def _keyword(self, call: ast.Call, name: str, value: Value) -> Edit:
         return self.text.set_keyword(call, name, str(value))
 
+    def _count_sites(self, kernel: ast.FunctionDef, launches: list[Launch]) -> Iterator[Site]:
+        for name, holder, choices in counts(self.program, kernel, launches):
+            given = [holder] if isinstance(holder, ast.expr) else [v for at in launches for v in self._given(at, name)]
+            for origin in self._unclaimed(given):
+                if (value := self.program.constant(origin)) is not None:
+                    write = partial(_write_all, [self._number(origin)])
+                    yield Site(
+                        name, value, kernel.name, origin.lineno, "count", tuple(sorted({*choices, value})), write
+                    )
+
     def _hint_sites(self, kernel: ast.FunctionDef) -> Iterator[Site]:
-        counts: Counter[str] = Counter()
+        numbers: Counter[str] = Counter()
         calls = [node for node in ast.walk(kernel) if isinstance(node, ast.Call)]
         for call in sorted(calls, key=lambda call: (call.lineno, call.col_offset)):
             access = self.program.called(call).removeprefix(TL)
             if access not in _HINTS:
                 continue
-            counts[access] += 1
+            numbers[access] += 1
             given = [keyword.value for keyword in call.keywords if keyword.arg in _HINT_KEYWORDS]
             literals = [node.value for node in given if isinstance(node, ast.Constant)]
             if len(literals) == len(given) and len(call.args) <= 3 and not argument(call, "volatile"):
                 value = next((str(literal) for literal in literals if literal), None)
-                name = f"{access}{counts[access]}_hint"
+                name = f"{access}{numbers[access]}_hint"
                 yield Site(name, value, kernel.name, call.lineno, "hint", _HINTS[access], partial(self._hint, call))
 
     def _hint(self, call: ast.Call, value: Value) -> list[Edit]:
@@ -228,5 +240,5 @@ def _write_all(edits: Sequence[Callable[[Value], Edit]], value: Value) -> list[E
 
 def _tile_choices(value: int | None, axes: int, has_dot: bool) -> tuple[Value, ...]:
     # `tl.dot` needs 16 a side, and a 256×256 accumulator already fills an SM's registers.
-    low, high = (4, 8) if has_dot else (5, 15) if axes == 1 else (0, 13)
+    low, high = (4, 8) if has_dot else (5, 15) if axes == 1 else (0, 14)
     return tuple(sorted({2**power for power in range(low, high + 1)} | ({value} if value else set())))

@@ -103,11 +103,14 @@ class _Finder:
         match node:
             case ast.Call(args=[_, _, step]) if self.program.called(node) in _RANGES:
                 return [step]
-            case ast.AugAssign(op=ast.Add(), value=step):
+            case ast.AugAssign(op=ast.Add(), value=step) if not self._is_data(step):
                 return [step]
             case ast.BinOp(left, ast.Mult(), right):
                 return [size for size, index in ((left, right), (right, left)) if self._counts(index)]
         return []
+
+    def _is_data(self, node: ast.expr) -> bool:
+        return any(self.program.called(other) == TL + "load" for other in self.program.reach(node))
 
     def _counts(self, node: ast.expr) -> bool:
         """Whether an expression is a scalar that follows the program id or a loop counter."""

@@ -1,0 +1,143 @@
+"""One rewrite of a kernel and its launches: new names, imports and parameters, a new grid, and guards."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+
+from search.analysis.editor import PRODUCT, Editor, indented
+from search.analysis.errors import NotApplicable
+from search.analysis.host import Host
+from search.analysis.kernel import Kernel
+from search.source.edits import Edit
+from search.source.inert import is_bare_string
+from search.source.program import FALLBACK
+from search.source.scopes import default_of
+
+
+class Rewrite(Editor):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel.program, kernel.text)
+        self.kernel = kernel
+        self._taken = {getattr(node, field, "") for node in kernel.program.nodes for field in ("id", "arg", "name")}
+        self._taken |= kernel.program.module.bindings.keys()
+        self._modules: dict[str, str] = {}
+        self._named: dict[ast.AST, str] = {}
+        body = kernel.function.body
+        self.body = body[is_bare_string(body[0]) and len(body) > 1 :]
+        """The kernel's statements, after its docstring."""
+        self.unit = self.indent(body[0]).removeprefix(self.indent(kernel.function))
+
+    def fresh(self, name: str) -> str:
+        """A name that nothing in the file has."""
+        chosen = next(n for count in range(1, 999) if (n := name + str(count) * (count > 1)) not in self._taken)
+        self._taken.add(chosen)
+        return chosen
+
+    @property
+    def tl(self) -> str:
+        return self.module("triton.language", "tl")
+
+    def module(self, path: str, alias: str = "") -> str:
+        """The file's name for a module, which is imported if need be."""
+        if path not in self._modules:
+            program = self.kernel.program
+            known = [
+                name for name, b in program.module.bindings.items() if set(map(program.imported, b.writes)) == {path}
+            ]
+            self._modules[path] = name = known[0] if known else self.fresh(alias or path)
+            if not known:
+                first = next(node for node in program.tree.body if isinstance(node, ast.Import | ast.ImportFrom))
+                self.after(first, f"import {path}" + f" as {name}" * (name != path))
+        return self._modules[path]
+
+    def define(self, text: str) -> None:
+        """Put a definition at the top level of the file, above the kernel."""
+        *_, top, _ = (self.kernel.function, *self.kernel.program.ancestors(self.kernel.function))
+        assert isinstance(top, ast.stmt)
+        start = self._with_comments(top)
+        self.splice(self.kernel.program.tree, Edit(start, start, f"{text}\n\n\n"))
+
+    def nested(self, header: str, body: str) -> str:
+        return f"{header}\n{indented(body, self.unit)}"
+
+    def make_constexpr(self, name: str) -> None:
+        if not self.kernel.is_constexpr(name):
+            self.replace(self.kernel.parameters[name], f"{name}: {self.tl}.constexpr")
+
+    def add_parameter(self, name: str, constexpr: bool = False) -> None:
+        function, last = self.kernel.function, list(self.kernel.parameters.values())[-1]
+        default = default_of(function, last)
+        text = f"{name}: {self.tl}.constexpr" if constexpr else name
+        end = self.kernel.text.span(default or last)[1]
+        self.splice(function, Edit(end, end, f", {text}" + (" = 1" if constexpr else "=1") * bool(default)))
+
+    def pass_value(self, host: Host, name: str, value: str) -> None:
+        given = host.given(name)
+        if given and self.kernel.flow.is_inside(given, host.call):
+            self.replace(given, value)
+        elif any(keyword.arg is None for keyword in host.call.keywords) and (given or name in self.kernel.parameters):
+            raise NotApplicable(f"{name} reaches the launch on line {host.call.lineno} through `**`")
+        else:
+            self.set_keyword(host.call, name, value)
+
+    def on_host(self, host: Host, text: str) -> str:
+        """An expression over the kernel's parameters, as the host would write it at the launch."""
+        whole = re.fullmatch(r"\w+", text)
+
+        def substitute(word: re.Match[str]) -> str:
+            if word[0] in self.kernel.flow.writes and word[0] not in self.kernel.parameters:
+                raise NotApplicable(f"{word[0]} is known only inside the kernel")
+            return (
+                self.of(host.required(word[0]), 0 if whole else PRODUCT + 1)
+                if word[0] in self.kernel.parameters
+                else word[0]
+            )
+
+        if re.search(r"\w\(", text):
+            raise NotApplicable(f"{text} is known only inside the kernel")
+        return re.sub(r"(?<![.\w])[^\W\d]\w*", substitute, text)
+
+    def grid(self, host: Host) -> list[str]:
+        """The grid's sizes, valid just before the launch. A tile size that they share with the launch gets a name."""
+        for node in (node for size in host.grid for node in ast.walk(size)):
+            if isinstance(node, ast.expr) and (key := host.meta_key(node)):
+                value = host.required(key)
+                if not isinstance(value, ast.Name) and value not in self._named:
+                    self._named[value] = self.fresh(key.lower())
+                    self.before(host.statement, f"{self._named[value]} = {self.of(value)}")
+                    self.pass_value(host, key, self._named[value])
+                self.replace(node, self._named.get(value) or self.of(value))
+        return [self.of(size) for size in host.grid]
+
+    def named_on_host(self, host: Host, name: str, value: str) -> str:
+        """A host variable with this value, so that the grid and the arguments follow one knob."""
+        if value.isidentifier():
+            return value
+        self.before(host.statement, f"{name} = {value}")
+        return name
+
+    def set_grid(self, host: Host, sizes: Sequence[str]) -> None:
+        text = f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+        binding = self.kernel.program.binding.get(host.launch.grid)
+        if binding and len(binding.reads) == len(binding.writes) == 1:
+            self.remove(self.kernel.flow.statement(binding.writes[0]))
+            self.before(host.statement, f"{binding.name} = {text}")
+        else:
+            self.replace(host.launch.grid, text)
+
+    def guard(
+        self, launches: Sequence[Host], condition: Callable[[Host], str], setup: Callable[[Host], list[str]]
+    ) -> None:
+        """Launch the rewritten kernel where a condition holds, and a copy of the old one elsewhere. Call it last."""
+        kernel, old = self.kernel, Editor(self.kernel.program, self.kernel.text)
+        name = self.fresh(kernel.name + FALLBACK)
+        copy = re.sub(rf"\bdef\s+{kernel.name}\b", f"def {name}", old.statement(kernel.function), count=1)
+        self.after(kernel.function, "", "", copy)
+        for host in launches:
+            assert isinstance(host.call.func, ast.Subscript)
+            if not isinstance(host.statement, ast.Expr):
+                raise NotApplicable(f"the launch on line {host.call.lineno} is part of a larger statement")
+            old.replace(host.call.func.value, name)
+            test, lines = condition(host), setup(host)
+            new = self.nested(f"if {test}:", "\n".join([*lines, self.statement(host.statement)]))
+            self.replace(host.statement, f"{new}\n{self.nested('else:', old.statement(host.statement))}")

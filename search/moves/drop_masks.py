@@ -1,0 +1,59 @@
+"""Let the compiler drop a tail mask when the tile divides the size.
+
+    mask = cols < N   ->   mask = (cols < N) | (N % BLOCK == 0)
+
+The size becomes a constant, so the guard folds at compile time. Valid where a loop or the grid visits exactly
+`cdiv(N, BLOCK)` tiles, or where there is one tile.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from search.analysis.editor import PRODUCT, bracket
+from search.analysis.errors import NotApplicable
+from search.analysis.host import Host, ceiling, hosts
+from search.analysis.index import Bound, Index, is_guarded
+from search.analysis.kernel import Kernel
+from search.analysis.rewrite import Rewrite
+from search.moves.constexpr import can_be_constexpr
+from search.moves.structural import structural
+
+
+def visits_whole_tiles(host: Host, index: Index, bound: Bound, at: ast.AST) -> bool:
+    """Whether the offset is a multiple of the tile that stays below the limit."""
+    kernel = host.kernel
+    for loop in kernel.loops:
+        if kernel.flow.is_inside(at, loop.node) and str(bound.offset) == loop.counter:
+            return (index.of(loop.step), index.of(loop.stop)) == (bound.size, bound.limit) and not index.of(loop.start)
+    number = index.nodes.get(str(bound.offset.divided(bound.size)))
+    tiles = ceiling(host.size_of(bound.limit, index), host.size_of(bound.size, index))
+    return number is not None and host.count(number) == tiles
+
+
+def constants_for(kernel: Kernel, bound: Bound) -> set[str] | None:
+    """The parameters that must be constants for a test of this bound to fold; None if they cannot be."""
+    atoms = bound.limit.atoms
+    return atoms if all(atom in kernel.parameters and can_be_constexpr(kernel, atom) for atom in atoms) else None
+
+
+@structural("drop_masks", "drop tail masks where the tile divides the size", weight=2)
+def DROP_MASKS(kernel: Kernel) -> Iterator[str]:
+    launches, edit, changed = hosts(kernel), Rewrite(kernel), False
+    for node in kernel.nodes:
+        index = Index(kernel)
+        difference = index.comparison(node)
+        if not (difference and (bound := index.bound(difference))) or is_guarded(kernel.program.parent[node]):
+            continue
+        if bound.offset and not all(visits_whole_tiles(host, index, bound, node) for host in launches):
+            continue
+        if names := constants_for(kernel, bound):
+            assert isinstance(node, ast.Compare)
+            limit = bracket(str(bound.limit), PRODUCT)
+            guard = f"{limit} % {bracket(str(bound.size))} == 0" if bound.offset else f"{limit} == {bound.size}"
+            edit.replace(node, f"({edit.of(node)}) | ({guard})")
+            for name in names:
+                edit.make_constexpr(name)
+            changed = True
+    if not changed:
+        raise NotApplicable("no mask compares a whole number of tiles with a size")
+    yield edit.result()

@@ -1,0 +1,131 @@
+"""Use the hardware's base-2 exponential, and fold log2(e) into a multiplication that is there already.
+
+    s = tl.dot(q, k) * scale             s = tl.dot(q, k) * (scale * LOG2E)
+    p = tl.exp(s - tl.max(s, 1))    ->   p = tl.exp2(s - tl.max(s, 1))
+
+Sums, differences, maxima and selections keep a change of unit, so it is made where their inputs are scaled. Any other
+reader gets the old unit back. With no scale to fold into, `exp(a - b)` becomes `exp2(a * LOG2E - b * LOG2E)`, one fused
+multiply-add. Always valid; results below 2**-126 become 0.
+"""
+
+import ast
+import math
+from collections.abc import Iterator
+
+from search.analysis.editor import PRODUCT
+from search.analysis.errors import NotApplicable
+from search.analysis.flow import Write
+from search.analysis.kernel import Kernel
+from search.analysis.rewrite import Rewrite
+from search.moves.structural import structural
+
+_LOG2E, _LN2 = repr(math.log2(math.e)), repr(math.log(2))
+
+
+@structural("exp2", "use exp2, with the scale folded in", weight=3)
+def EXP2(kernel: Kernel) -> Iterator[str]:
+    calls = [call for call in kernel.calls("exp") if "libdevice" not in kernel.program.called(call)]
+    if not calls:
+        raise NotApplicable("the kernel has no tl.exp")
+    unit, edit = _Unit(kernel), Rewrite(kernel)
+    for call in calls:
+        unit.spread(kernel.operands(call)[0])
+    folds = unit.is_closed() and any(_scale(kernel, leaf) for leaf in unit.leaves)
+    for node in reversed(kernel.nodes):
+        if folds and isinstance(node, ast.expr):
+            if node not in unit.carriers and kernel.flow.reaching.get(node, frozenset()) & unit.writes:
+                edit.replace(node, f"{edit.of(node)} * {_LN2}")
+            if node in unit.leaves:
+                edit.replace(node, _scaled(edit, node))
+        if isinstance(node, ast.Call) and node in calls:
+            exponent = kernel.operands(node)[0]
+            edit.replace(node, f"{edit.tl}.exp2({edit.of(exponent) if folds else _fused(edit, exponent)})")
+    yield edit.result()
+
+
+def _scale(kernel: Kernel, node: ast.expr) -> ast.expr | None:
+    """The scalar in `tile * scalar`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and kernel.shape(node):
+        return next((side for side in (node.right, node.left) if kernel.shape(side) == ()), None)
+    return None
+
+
+def _scaled(edit: Rewrite, node: ast.expr) -> str:
+    if isinstance(node, ast.BinOp) and (scale := _scale(edit.kernel, node)):
+        tile = node.left if scale is node.right else node.right
+        return f"{edit.of(tile, PRODUCT)} * ({edit.of(scale, PRODUCT)} * {_LOG2E})"
+    return f"{edit.of(node, PRODUCT)} * {_LOG2E}"
+
+
+def _fused(edit: Rewrite, node: ast.expr) -> str:
+    kernel = edit.kernel
+    match node:
+        case ast.BinOp(left, ast.Sub(), right) if kernel.shape(left) != kernel.shape(right) and _is_wide(kernel, left):
+            return f"{_scaled(edit, left)} - {_scaled(edit, right)}"
+    return _scaled(edit, node)
+
+
+def _is_wide(kernel: Kernel, node: ast.expr) -> bool:
+    """Scaling a 16-bit float before it is promoted would round it. A bare load may be one."""
+    node = kernel.flow.resolve(node)
+    if isinstance(node, ast.Call) and kernel.op(node) == "to":
+        return ast.unparse(kernel.operands(node)[-1]).endswith("float32")
+    parts = (
+        kernel.operands(node)
+        if isinstance(node, ast.Call)
+        else [n for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
+    )
+    return kernel.op(node) == "dot" or (kernel.op(node) != "load" and any(_is_wide(kernel, part) for part in parts))
+
+
+class _Unit:
+    """The values that change unit together, from the exponents back to the leaves that must be scaled."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self.carriers: set[ast.AST] = set()
+        self.writes: set[Write] = set()
+        self.leaves: set[ast.expr] = set()
+
+    def spread(self, node: ast.expr) -> None:
+        kernel, name = self._kernel, self._kernel.op(node)
+        parts: list[ast.expr] = []
+        match node:
+            case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+                parts = [left, right]
+            case ast.UnaryOp(ast.USub(), value) | ast.Subscript(value):
+                parts = [value]
+            case ast.Call() if name in ("maximum", "minimum", "where"):
+                parts = kernel.positional(node)[-2:]
+            case ast.Call() if name in ("max", "min") and not kernel.is_set(node, "return_indices"):
+                parts = kernel.operands(node)[:1]
+            case ast.Call() if name == "full":
+                parts = list(filter(None, [kernel.operand(node, "value")]))
+            case ast.Call() if name == "zeros" or (name == "float" and "inf" in ast.unparse(node)):
+                pass
+            case ast.Constant(value=0):
+                pass
+            case ast.Name() if (writes := kernel.flow.reaching.get(node)) and all(map(self._terms, writes)):
+                self.carriers.add(node)
+                fresh = writes - self.writes
+                self.writes |= fresh
+                parts = [term for write in fresh for term in self._terms(write)]
+            case _:
+                self.leaves.add(node)
+        for part in parts:
+            self.spread(part)
+
+    def is_closed(self) -> bool:
+        """Whether every reader can tell which unit it gets, and no leaf is too narrow to scale."""
+        kernel = self._kernel
+        for read, writes in kernel.flow.reaching.items():
+            is_other = read not in self.carriers and writes & self.writes
+            if is_other and (not writes <= self.writes or isinstance(getattr(read, "ctx", None), ast.Store)):
+                return False
+        return all(_is_wide(kernel, leaf) or not kernel.fed_by(leaf, "load") for leaf in self.leaves)
+
+    def _terms(self, write: Write) -> list[ast.expr]:
+        match self._kernel.program.parent[write]:
+            case ast.AugAssign(target, ast.Add() | ast.Sub(), value):
+                return [target, value]
+        return list(filter(None, [self._kernel.program.assigned(write)]))

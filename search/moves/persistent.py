@@ -1,0 +1,111 @@
+"""Give each program several tiles in turn: a run of neighbours, or a share of them all on a grid sized from the SMs.
+
+    pid = tl.program_id(0)   ->   for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0)):
+                                      pid = tile
+
+Valid where programs do not wait for one another. The loop lets one tile's stores overlap the next one's loads.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from search.analysis.editor import ATOM, PRODUCT, bracket
+from search.analysis.errors import NotApplicable
+from search.analysis.host import hosts
+from search.analysis.kernel import Kernel
+from search.analysis.rewrite import Rewrite
+from search.moves.hoist import hoisted
+from search.moves.structural import structural
+
+
+@structural("persistent", "loop over the tiles on a grid sized from the SM count", weight=2, retune=True)
+def PERSISTENT(kernel: Kernel) -> Iterator[str]:
+    # A matrix kernel's shared memory fills an SM; a streaming one needs many programs there to keep loads in flight.
+    for per_sm in (1, 2) if kernel.calls("dot") else (4, 16):
+        wrap = _Wrap(kernel)
+        edit, tile, counts = wrap.edit, wrap.tile, wrap.counts
+        tl, torch, sms = edit.tl, edit.module("torch"), edit.fresh("SMS")
+        cuda = f"{torch}.cuda"
+        edit.define(f"{sms} = {cuda}.get_device_properties().multi_processor_count if {cuda}.is_available() else 1")
+        wrap.loop(f"for {tile} in {tl}.range({tl}.program_id(0), {' * '.join(counts)}, {tl}.num_programs(0)):", None)
+        for host in hosts(kernel):
+            sizes = [edit.named_on_host(host, *pair) for pair in zip(counts, edit.grid(host), strict=True)]
+            edit.set_grid(host, [f"min({' * '.join(sizes)}, {per_sm} * {sms})"])
+            for name, size in zip(counts, sizes, strict=True):
+                edit.pass_value(host, name, size)
+        yield hoisted(kernel.again(edit.result()), "load", "make_tensor_descriptor")
+
+
+@structural("tile_run", "give each program a run of neighbouring tiles", retune=True)
+def TILE_RUN(kernel: Kernel) -> Iterator[str]:
+    wrap = _Wrap(kernel)
+    edit, counts = wrap.edit, wrap.counts
+    tl, run = edit.tl, edit.fresh("RUN")
+    last = f"{tl}.minimum(({tl}.program_id(0) + 1) * {run}, {' * '.join(counts)})"
+    wrap.loop(f"for {wrap.tile} in {tl}.range({tl}.program_id(0) * {run}, {last}):", run)
+    for host in hosts(kernel):
+        sizes = [edit.named_on_host(host, *pair) for pair in zip(counts, edit.grid(host), strict=True)]
+        edit.before(host.statement, f"{run} = 4")
+        edit.set_grid(host, [f"{edit.module('triton')}.cdiv({' * '.join(sizes)}, {run})"])
+        for name, size in [*zip(counts, sizes, strict=True), (run, run)]:
+            edit.pass_value(host, name, size)
+    yield hoisted(kernel.again(edit.result()), "load", "make_tensor_descriptor")
+
+
+class _Wrap:
+    """Puts the kernel's body in a loop whose counter stands for the old program id, axis 0 varying fastest."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        ranks = {len(host.grid) for host in hosts(kernel)}
+        axes = {kernel.axis(call) for call in kernel.calls("program_id", "num_programs")}
+        if len(ranks) > 1 or not axes or not axes <= set(range(max(ranks))):
+            raise NotApplicable("the grids and the program ids do not have the same axes")
+        if any(
+            kernel.calls("program_id", within=loop.call) or kernel.fed_by(loop.step, "num_programs")
+            for loop in kernel.loops
+        ):
+            raise NotApplicable("each program loops over its share of the tiles already")
+        if kernel.calls("atomic_cas", "atomic_xchg"):
+            raise NotApplicable("its programs may wait for one another")
+        helpers = set(kernel.program.bodies(kernel.function)) - set(kernel.nodes)
+        if any(kernel.op(node) in ("program_id", "num_programs") for node in helpers):
+            raise NotApplicable("a helper reads the program id")
+        self.kernel, self.edit = kernel, Rewrite(kernel)
+        self.tile = self.edit.fresh("tile")
+        self.counts = [self.edit.fresh(f"tiles_{axis}") for axis in range(max(ranks))]
+
+    def loop(self, header: str, constant: str | None) -> None:
+        kernel, edit = self.kernel, self.edit
+        for call in kernel.calls("program_id", "num_programs"):
+            axis = kernel.axis(call) or 0
+            place = f"{self.tile} // {bracket(' * '.join(self.counts[:axis]), PRODUCT + 1)}" if axis else self.tile
+            place += f" % {self.counts[axis]}" * (axis + 1 < len(self.counts))
+            edit.replace(call, place if kernel.op(call) == "program_id" else self.counts[axis])
+        copies = []
+        # An argument that the body advances must start afresh for each tile.
+        for name in (name for name in kernel.parameters if len(kernel.flow.writes[name]) > 1):
+            copy = edit.fresh(f"{name}_tile")
+            copies.append(f"{copy} = {name}")
+            for node in kernel.nodes:
+                if isinstance(node, ast.Name) and node.id == name:
+                    edit.replace(node, copy)
+        edit.replace_block(edit.body, edit.nested(header, "\n".join([*copies, self._without_returns(edit.body)])))
+        for name in self.counts:
+            edit.add_parameter(name)
+        if constant:
+            edit.add_parameter(constant, constexpr=True)
+
+    def _without_returns(self, body: list[ast.stmt]) -> str:
+        """Triton allows no `return` in a loop, so what follows one goes under the opposite condition."""
+        edit = self.edit
+        for at, statement in enumerate(body):
+            if any(isinstance(node, ast.Return) for node in ast.walk(statement)):
+                head = [edit.block(body[:at])] if at else []
+                match statement:
+                    case ast.If(test, [ast.Return()], []) if body[at + 1 :]:
+                        rest = self._without_returns(body[at + 1 :])
+                        return "\n".join([*head, edit.nested(f"if not {edit.of(test, ATOM)}:", rest)])
+                    case ast.Return() if head:
+                        return head[0]
+                raise NotApplicable(f"line {statement.lineno}: it returns from the middle of a block")
+        return edit.block(body)

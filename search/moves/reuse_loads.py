@@ -1,0 +1,82 @@
+"""Keep a loaded tile in registers rather than loading it again.
+
+    x = tl.load(p + cols, mask)        x = tl.load(p + cols, mask)
+    ...                           ->   ...
+    y = tl.load(p + cols, mask)        y = x
+
+Valid for two loads in one block with the same address and mask, and no write to memory between them.
+"""
+
+import ast
+import itertools
+from collections.abc import Iterator
+
+from search.analysis.errors import NotApplicable
+from search.analysis.index import Index
+from search.analysis.kernel import Access, Kernel
+from search.analysis.rewrite import Rewrite
+from search.analysis.tidy import without_dead_code
+from search.moves.structural import structural
+
+
+@structural("reuse_loads", "reuse a value that is loaded twice", weight=3)
+def REUSE_LOADS(kernel: Kernel) -> Iterator[str]:
+    if (source := with_loads_reused(kernel)) == kernel.text.source:
+        raise NotApplicable("nothing is loaded twice in one block")
+    yield source
+
+
+def with_loads_reused(kernel: Kernel) -> str:
+    loads = [access for access in kernel.accesses if access.op == "load" and not kernel.is_set(access.call, "volatile")]
+    for first, second in itertools.combinations(loads, 2):
+        if _is_repeat(kernel, first, second):
+            source = without_dead_code(kernel.again(_reuse(kernel, first, second)))
+            return with_loads_reused(kernel.again(source))
+    return kernel.text.source
+
+
+def value_number(kernel: Kernel, node: ast.AST | None) -> object:
+    """Equal for expressions in one block that must have the same value."""
+    node = kernel.flow.resolve(node) if isinstance(node, ast.expr) else node
+    if node is None or node in kernel.flow.reaching or kernel.op(node) in ("load", "helper"):
+        return kernel.flow.reaching.get(node, node) if node else None
+    fields = [value for _, value in ast.iter_fields(node)]
+    parts = [part for value in fields for part in (value if isinstance(value, list) else [value])]
+    return type(node), *(value_number(kernel, part) if isinstance(part, ast.AST) else part for part in parts)
+
+
+def _is_repeat(kernel: Kernel, first: Access, second: Access) -> bool:
+    start, end = (kernel.flow.statement(access.call) for access in (first, second))
+    block, index = kernel.block_of(start), Index(kernel)
+    if end not in block or hasattr(start, "body") or hasattr(end, "body") or start is end:
+        return False
+    same_place = value_number(kernel, first.pointer) == value_number(kernel, second.pointer)
+    if not (same_place or index.of(first.pointer) == index.of(second.pointer)):
+        return False
+    between = block[block.index(start) : block.index(end)]
+    return value_number(kernel, first.mask) == value_number(kernel, second.mask) and not any(
+        map(kernel.has_effect, between)
+    )
+
+
+def _reuse(kernel: Kernel, first: Access, second: Access) -> str:
+    edit = Rewrite(kernel)
+    start, end = (kernel.flow.statement(access.call) for access in (first, second))
+    same_padding = second.value is None or value_number(kernel, first.value) == value_number(kernel, second.value)
+    match start, end:
+        case ast.Assign([ast.Name() as held], old), ast.Assign([ast.Name() as target], new):
+            later = [w for w in kernel.flow.writes[held.id] if start.lineno < w.lineno < end.lineno]
+            converted = [edit.of(value).replace(edit.of(a.call), "@") for value, a in ((old, first), (new, second))]
+            names = {
+                n.id for n in ast.walk(new) if isinstance(n, ast.Name) and not kernel.flow.is_inside(n, second.call)
+            }
+            if same_padding and not later and converted[0] == converted[1] and names.isdisjoint(kernel.flow.writes):
+                edit.replace(end, "" if target.id == held.id else f"{target.id} = {held.id}")
+                return edit.result()
+    name = edit.fresh("loaded")
+    edit.before(start, f"{name} = {edit.of(first.call)}")
+    edit.replace(first.call, name)
+    if second.mask and second.value and not same_padding:
+        name = f"{edit.tl}.where({edit.of(second.mask)}, {name}, {edit.of(second.value)}).to({name}.dtype)"
+    edit.replace(second.call, name)
+    return edit.result()

@@ -1,0 +1,61 @@
+"""Turns a rewrite of one kernel into a move on a whole file."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from search.analysis.errors import NotApplicable
+from search.analysis.kernel import Kernel, kernels
+from search.moves.move import Move
+from search.source.scopes import parse
+
+Rewriter = Callable[[Kernel], Iterable[str]]
+
+
+def structural(
+    name: str, summary: str, *, weight: float = 1.0, retune: bool = False, lossy: bool = False
+) -> Callable[[Rewriter], Move]:
+    """A decorator. The function yields each variant of the file, or raises `NotApplicable`."""
+
+    def make(rewrite: Rewriter) -> Move:
+        def apply(source: str) -> tuple[str, ...]:
+            variants, reason = _rewritten(rewrite, source)
+            if not variants:
+                raise NotApplicable(reason)
+            return variants
+
+        return Move(name, summary, apply, weight, structural=True, retune=retune, lossy=lossy)
+
+    return make
+
+
+@lru_cache(maxsize=1024)
+def _rewritten(rewrite: Rewriter, source: str) -> tuple[tuple[str, ...], str]:
+    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    variants, reasons = [], []
+    found = kernels(source)
+    for kernel in found:
+        try:
+            for variant in rewrite(kernel):
+                parse(variant)
+                variants.append(variant)
+            reason = "nothing in the kernel has the form it needs"
+        except NotApplicable as refusal:
+            reason = str(refusal)
+        except (SyntaxError, RecursionError):
+            reason = "the kernel's layout defeats the rewrite"
+        reasons.append(f"{kernel.name}: {reason}" if len(found) > 1 else reason)
+    return tuple(dict.fromkeys(v for v in variants if v != source)), "; ".join(reasons) or "the file launches no kernel"
+
+
+def any_of(attempts: Iterable[Callable[[], Iterable[str]]], otherwise: str) -> list[str]:
+    """The variants of every attempt that applies; if none does, the first one's reason."""
+    variants: list[str] = []
+    reasons = []
+    for attempt in attempts:
+        try:
+            variants += attempt()
+        except NotApplicable as refusal:
+            reasons.append(str(refusal))
+    if not variants:
+        raise NotApplicable(next(iter(reasons), otherwise))
+    return variants

@@ -1,0 +1,102 @@
+"""Replace the loops over a row's tiles by one tile that covers the row, and reuse what they loaded twice.
+
+    for start in range(0, N, BLOCK):          cols = tl.arange(0, BLOCK)     # BLOCK = next_power_of_2(N)
+        cols = start + tl.arange(0, BLOCK) -> x = tl.load(p + cols, cols < N)
+        x = tl.load(p + cols, cols < N)
+
+Valid where the loops mask their tails and nothing else steps by the tile. The host guards it with `N <= 32768`.
+"""
+
+import ast
+from functools import partial
+
+from search.analysis.errors import NotApplicable
+from search.analysis.host import Host, hosts
+from search.analysis.index import Index
+from search.analysis.kernel import Kernel, Loop
+from search.analysis.rewrite import Rewrite
+from search.analysis.tidy import substitute_zero, without_dead_code
+from search.moves.reuse_loads import value_number, with_loads_reused
+from search.moves.structural import any_of, structural
+
+# An SM has 65,536 registers, and the row needs room to work beside it.
+_WIDEST = 32_768
+_MOST_PER_WARP = 2_048
+
+
+@structural("whole_row", "replace a tile loop by one tile that covers the row", weight=5, retune=True)
+def WHOLE_ROW(kernel: Kernel) -> list[str]:
+    groups: dict[tuple[str, str], list[Loop]] = {}
+    for loop in kernel.loops:
+        if sweep := _sweep(kernel, loop):
+            groups.setdefault(sweep, []).append(loop)
+    attempts = (partial(_cover, kernel, *sweep, loops) for sweep, loops in groups.items())
+    return any_of(attempts, "no for loop steps through a row by a tile that the launch passes")
+
+
+def _sweep(kernel: Kernel, loop: Loop) -> tuple[str, str] | None:
+    """The tile and the row's length, for a loop with a masked tail."""
+    index, stop = Index(kernel), kernel.flow.resolve(loop.stop)
+    match kernel.integer(loop.step), stop:
+        case 1, ast.Call(args=[whole, tile]) if kernel.op(stop) == "cdiv":
+            length = index.of(whole)
+        case 1, ast.BinOp(whole, ast.FloorDiv(), tile):
+            length = index.of(whole) - index.of(tile) + index.of(ast.Constant(1))
+        case _:
+            length, tile = index.of(stop), loop.step
+    inside = [node for node in kernel.nodes if isinstance(node, ast.Compare) and kernel.flow.is_inside(node, loop.node)]
+    bounds = [index.bound(difference) for difference in map(index.comparison, inside) if difference]
+    is_masked = any(bound and (bound.size, bound.limit) == (index.of(tile), length) for bound in bounds)
+    name = kernel.parameter(tile)
+    return (name, str(length)) if name and is_masked and not index.of(loop.start) else None
+
+
+def _cover(kernel: Kernel, tile: str, length: str, loops: list[Loop]) -> list[str]:
+    flow, launches = kernel.flow, hosts(kernel)
+    if kernel.calls("dot"):
+        raise NotApplicable("a whole row of a tl.dot's operand would not fit in shared memory")
+    for read in kernel.reads(tile):
+        parent = kernel.program.parent[read]
+        if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult) and kernel.follows_program(parent):
+            raise NotApplicable(f"{tile} also divides the work among programs")
+    if any(flow.is_inside(a.node, b.node) for a in loops for b in loops if a is not b):
+        raise NotApplicable(f"loops by {tile} are nested")
+    edit = Rewrite(kernel)
+    for loop in loops:
+        reads = [read for read in kernel.reads(loop.counter) if loop.node.target in flow.reaching[read]]
+        if any(len(flow.reaching[read]) > 1 or not flow.is_inside(read, loop.node) for read in reads):
+            raise NotApplicable(f"{loop.counter} is changed in its loop, or read after it")
+        for read in sorted(reads, key=lambda read: -len(list(kernel.program.ancestors(read)))):
+            substitute_zero(edit, read)
+        edit.replace(loop.node, edit.block(loop.node.body))
+    width = edit.fresh("width")
+    for host in launches:
+        warps = host.given("num_warps")
+        floor = (warps and kernel.program.constant(warps)) or 4
+        edit.pass_value(host, tile, width)
+        edit.pass_value(host, "num_warps", f"max({floor}, {width} // {_MOST_PER_WARP})")
+
+    def setup(host: Host) -> list[str]:
+        return [f"{width} = {edit.module('triton')}.next_power_of_2({edit.on_host(host, length)})"]
+
+    edit.guard(launches, lambda host: f"0 < {edit.on_host(host, length)} <= {_WIDEST}", setup)
+    source = without_dead_code(kernel.again(_without_repeats(kernel.again(edit.result()))))
+    return [with_loads_reused(kernel.again(source))]
+
+
+def _without_repeats(kernel: Kernel) -> str:
+    """Each loop had set up its own index and mask, and now they are the same."""
+    edit = Rewrite(kernel)
+    held: dict[str, object] = {}
+    for statement in edit.body:
+        match statement:
+            case ast.Assign([ast.Name(id=name)], value) if not kernel.has_effect(statement):
+                if held.get(name) == (number := value_number(kernel, value)):
+                    edit.remove(statement)
+                held[name] = number
+            case _:
+                written = [
+                    n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+                ]
+                held |= dict.fromkeys(written)
+    return edit.result()
