@@ -149,7 +149,6 @@ def hosts(kernel: Kernel) -> list[Host]:
         raise NotApplicable(f"{kernel.name} takes a variable number of arguments")
     if program.wrapper(kernel.function, "autotune"):
         raise NotApplicable("an autotuner chooses the knobs; pin_config comes first")
-    callees = {launch.call.func.value for launch in kernel.launches if isinstance(launch.call.func, ast.Subscript)}
-    if kernel.function not in program.binding or set(program.binding[kernel.function].reads) != callees:
+    if not kernel.is_only_launched():
         raise NotApplicable(f"{kernel.name} is also used other than in `{kernel.name}[grid](...)`")
     return [Host(kernel, launch) for launch in kernel.launches]

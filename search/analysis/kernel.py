@@ -112,6 +112,10 @@ class Kernel(Operations):
         parent = self.program.parent[statement]
         return next(b for b in (getattr(parent, f, []) for f in ("body", "orelse", "finalbody")) if statement in b)
 
+    def is_only_launched(self) -> bool:
+        callees = {launch.call.func.value for launch in self.launches if isinstance(launch.call.func, ast.Subscript)}
+        return self.function in self.program.binding and set(self.program.binding[self.function].reads) == callees
+
     def again(self, source: str) -> "Kernel":
         """This kernel in an edited file."""
         return next(kernel for kernel in kernels(source) if kernel.name == self.name)

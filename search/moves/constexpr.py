@@ -2,8 +2,8 @@
 
     def kernel(x_ptr, N, stride):   ->   def kernel(x_ptr, N: tl.constexpr, stride: tl.constexpr):
 
-Divisions become multiplications, short loops unroll, and the compiler sees every alignment. Always valid: Triton compiles
-again for each new value.
+Divisions become multiplications, short loops unroll, and the compiler sees every alignment. Always valid: Triton
+compiles again for each new value.
 """
 
 import ast

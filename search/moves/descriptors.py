@@ -1,10 +1,10 @@
 """Move the tiles of a matrix kernel with tensor descriptors, which use the TMA unit on Hopper and later.
 
-    a = tl.load(a_ptr + rows[:, None] * K + ks[None, :], mask, 0.0)   ->   a = a_desc.load([pid * BM, k])
+    tl.load(a_ptr + rows[:, None] * K + ks[None, :], mask, 0.0)   ->   a_desc.load([pid * BM, k])
 
-Valid for a 2-D tile that is a window on a strided matrix, masked by that matrix's bounds and padded with zeros. The host
-guards it: one stride must be 1, and the others and the address multiples of 16 bytes. On older cards Triton compiles
-descriptors back to pointers.
+Valid for a 2-D tile that is a window on a strided matrix, masked by that matrix's bounds and padded with zeros. The
+host guards it: one stride must be 1, and the others and the address multiples of 16 bytes. On older cards Triton
+compiles descriptors back to pointers.
 """
 
 import ast
@@ -167,7 +167,7 @@ def _condition(edit: Rewrite, host: Host, windows: list[_Window]) -> str:
         steps = [window.outer.stride]
         for product, factor in (window.base - Polynomial.of(window.tensor)).terms:
             steps.append(Polynomial(((tuple(atom for atom in product if atom in parameters), abs(factor)),)))
-        for step in steps:
+        for step in (step for step in steps if step is steps[0] or step.divided(steps[0]) is None):
             tests.append(f"{bracket(edit.on_host(host, str(step)), PRODUCT)} * {tensor}.element_size() % 16 == 0")
     first, *others = dict.fromkeys(tests)
     return "(\n" + "".join(f"{edit.unit}{line}\n" for line in [first, *(f"and {test}" for test in others)]) + ")"

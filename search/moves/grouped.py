@@ -37,8 +37,9 @@ def GROUPED(kernel: Kernel) -> Iterator[str]:
         major, minor, total = _split(kernel, edit)
         majors, minors = [major], [minor]
         before = min(map(kernel.flow.statement, (major, minor)), key=lambda statement: statement.lineno)
-        across = edit.of(major.right, PRODUCT + 1)
-        arguments = [edit.of(major), edit.of(minor), f"{total} // {across}", across]
+        own = next(node for node in (major, minor) if kernel.flow.statement(node) is before)
+        whole, across = edit.of(own.left, PRODUCT), edit.of(own.right, PRODUCT + 1)
+        arguments = [f"{whole} // {across}", f"{whole} % {across}", f"{total} // {across}", across]
     edit.before(before, f"{slow}, {fast} = {tl}.swizzle2d({', '.join(arguments)}, {_GROUP})")
     for nodes, name in ((majors, slow), (minors, fast)):
         for node in nodes:
@@ -49,23 +50,17 @@ def GROUPED(kernel: Kernel) -> Iterator[str]:
 def _split(kernel: Kernel, edit: Rewrite) -> tuple[ast.BinOp, ast.BinOp, str]:
     """`id // n`, `id % n`, and the number of ids."""
     flow = kernel.flow
-    splits = [n for n in kernel.nodes if isinstance(n, ast.BinOp) and isinstance(n.op, ast.FloorDiv | ast.Mod)]
-    for major in (node for node in splits if isinstance(node.op, ast.FloorDiv) and kernel.follows_program(node.left)):
-        whole = flow.resolve(major.left)
-        same = [n for n in splits if value_number(kernel, n.left) == value_number(kernel, whole)]
-        minor = next(
-            (n for n in same if value_number(kernel, n.right) == value_number(kernel, major.right) and n is not major),
-            None,
-        )
-        loop = next((loop for loop in kernel.loops if flow.write(whole) is loop.node.target), None)
-        if not (minor and len(same) == 2 and (loop or kernel.op(whole) == "program_id") and kernel.calls("dot")):
-            continue
+    sources = [(call, f"{edit.tl}.num_programs({kernel.axis(call)})") for call in kernel.program_ids()]
+    sources += [(loop.node.target, edit.of(loop.stop, PRODUCT)) for loop in kernel.loops]  # type: ignore[misc]
+    for source, total in sources if kernel.calls("dot") else ():
         # Any other use of the id would not follow the new order.
-        uses = [n for n in kernel.nodes if isinstance(n, ast.expr) and flow.resolve(n) is whole and n is not whole]
-        if set(uses) <= {major.left, minor.left} and all(host.count(major) for host in hosts(kernel)):
-            return (
-                major,
-                minor,
-                edit.of(loop.stop, PRODUCT) if loop else edit.of(whole).replace("program_id", "num_programs"),
-            )
+        reads = [n for n in kernel.nodes if isinstance(n, ast.expr) and source in (r := flow.resolve(n), flow.write(r))]
+        uses = [kernel.program.parent[read] for read in reads]
+        match sorted((use for use in uses if not isinstance(use, ast.Assign)), key=lambda use: "%" in ast.unparse(use)):
+            case [ast.BinOp(op=ast.FloorDiv()) as major, ast.BinOp(op=ast.Mod()) as minor]:
+                is_pair = value_number(kernel, major.right) == value_number(kernel, minor.right)
+                is_plain = kernel.follows_program(major.left) and not kernel.follows_program(major.right)
+                is_first = len(kernel.program_ids()) == 1 or isinstance(source, ast.Name)
+                if is_pair and is_plain and is_first and all(host.count(major) for host in hosts(kernel)):
+                    return major, minor, total
     raise NotApplicable("the tiles do not form a plain 2-D grid")

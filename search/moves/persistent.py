@@ -76,12 +76,16 @@ class _Wrap:
 
     def loop(self, header: str, constant: str | None) -> None:
         kernel, edit = self.kernel, self.edit
-        for call in kernel.calls("program_id", "num_programs"):
-            axis = kernel.axis(call) or 0
-            place = f"{self.tile} // {bracket(' * '.join(self.counts[:axis]), PRODUCT + 1)}" if axis else self.tile
-            place += f" % {self.counts[axis]}" * (axis + 1 < len(self.counts))
-            edit.replace(call, place if kernel.op(call) == "program_id" else self.counts[axis])
         copies = []
+        for axis, count in enumerate(self.counts):
+            place = f"{self.tile} // {bracket(' * '.join(self.counts[:axis]), PRODUCT + 1)}" if axis else self.tile
+            place += f" % {count}" * (axis + 1 < len(self.counts))
+            if place != self.tile and kernel.program_ids(axis):
+                copies.append(f"{(name := edit.fresh(f'pid_{axis}'))} = {place}")
+                place = name
+            for call in kernel.calls("program_id", "num_programs"):
+                if kernel.axis(call) == axis:
+                    edit.replace(call, place if kernel.op(call) == "program_id" else count)
         # An argument that the body advances must start afresh for each tile.
         for name in (name for name in kernel.parameters if len(kernel.flow.writes[name]) > 1):
             copy = edit.fresh(f"{name}_tile")

@@ -1,39 +1,67 @@
-"""Leave an autotuner one of its configs.
+"""Replace an autotuner by one of its configs.
 
-    @triton.autotune(configs=[Config(a), Config(b)], key=["n"])   ->   @triton.autotune(configs=[Config(b)], key=["n"])
+    @triton.autotune([Config({"B": 64}), Config({"B": 128}, num_warps=8)], key=["n"])
+    ...
+    kernel[grid](x, n)   ->   kernel[grid](x, n, B=128, num_warps=8)
 
-Valid for any config that is written out in full. The search then tunes that config's values like any other knobs,
-and no trial pays for the autotuner's own benchmark.
+Valid for any config that is written out in full. The search then tunes its values like any other knobs, and no trial
+pays for the autotuner's own benchmark. A config with a hook stays in the autotuner, as its only one.
 """
 
 import ast
-from functools import lru_cache
+from collections.abc import Iterator
+from dataclasses import replace
 
 from search.analysis.errors import NotApplicable
-from search.moves.move import Move
-from search.source.edits import Text
-from search.source.program import Program, argument
-from search.source.scopes import parse
+from search.analysis.kernel import Kernel
+from search.analysis.rewrite import Rewrite
+from search.moves.structural import structural
+from search.source.edits import Edit
+from search.source.program import argument
+
+_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
-@lru_cache(maxsize=256)
-def _pinned(source: str) -> tuple[str, ...]:
-    program, text = Program(parse(source)), Text(source)
-    variants = []
-    for kernel in program.kernels:
-        autotune, configs = program.wrapper(kernel, "autotune"), program.configs(kernel)
-        listed = autotune and argument(autotune, "configs", 0)
-        for config in configs if listed and len(configs) > 1 else []:
-            bindings = filter(None, map(program.binding.get, ast.walk(config)))
-            if listed and all(binding.scope is program.module for binding in bindings):
-                variants.append(text.apply([text.replace(listed, f"[{text.of(config)}]")]))
-    return tuple(variants)
+def _pin(kernel: Kernel) -> Iterator[str]:
+    program = kernel.program
+    autotune = program.wrapper(kernel.function, "autotune")
+    if not (autotune and (listed := argument(autotune, "configs", 0))):
+        raise NotApplicable("the kernel has no autotuner")
+    configs = [config for config in program.configs(kernel.function) if _is_written_out(kernel, config)]
+    for config in configs:
+        edit = Rewrite(kernel)
+        if (values := _values(config)) is not None and kernel.is_only_launched():
+            start, end = kernel.text.span(autotune)
+            source = kernel.text.source
+            edit.splice(program.tree, Edit(source.rfind("\n", 0, start) + 1, source.index("\n", end) + 1, ""))
+            for launch in kernel.launches:
+                for name, value in values.items():
+                    edit.set_keyword(launch.call, name, edit.of(value))
+        elif len(configs) > 1:
+            edit.replace(listed, f"[{edit.of(config)}]")
+        else:
+            continue
+        yield edit.result()
+    if not configs:
+        raise NotApplicable("the autotuner's configs are computed, not written out")
 
 
-def _apply(source: str) -> tuple[str, ...]:
-    if not (variants := _pinned(source)):
-        raise NotApplicable("no kernel has an autotuner with several configs written out")
-    return variants
+def _is_written_out(kernel: Kernel, config: ast.Call) -> bool:
+    bindings = filter(None, map(kernel.program.binding.get, ast.walk(config)))
+    return all(binding.scope is kernel.program.module for binding in bindings)
 
 
-PIN_CONFIG = Move("pin_config", "leave an autotuner one of its configs", _apply, weight=3)
+def _values(config: ast.Call) -> dict[str, ast.expr] | None:
+    """The config as keywords for a launch; None if it is more than that."""
+    table = argument(config, "kwargs", 0)
+    if not isinstance(table, ast.Dict) or any(keyword.arg not in ("kwargs", *_OPTIONS) for keyword in config.keywords):
+        return None
+    names = [key.value for key in table.keys if isinstance(key, ast.Constant) and isinstance(key.value, str)]
+    options = {name: value for at, name in enumerate(_OPTIONS, 1) if (value := argument(config, name, at))}
+    return dict(zip(names, table.values, strict=True)) | options if len(names) == len(table.values) else None
+
+
+# It changes no kernel, so it stays on when the structural moves are off.
+PIN_CONFIG = replace(
+    structural("pin_config", "replace an autotuner by one of its configs", weight=6)(_pin), structural=False
+)

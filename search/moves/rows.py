@@ -3,8 +3,8 @@
     row = tl.program_id(0)          row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     total = tl.sum(x, axis=0)  ->   total = tl.sum(x, axis=1, keep_dims=True)
 
-The program id becomes a column, and broadcasting does the rest. The GPU starts about one program a clock, so narrow rows
-need this to fill the memory bus. Valid for a kernel of scalars and vectors whose control flow does not follow the id.
+The program id becomes a column, and broadcasting does the rest. The GPU starts about one program a clock, so narrow
+rows need this to fill the memory bus. Valid for scalars and vectors, where control flow does not follow the id.
 """
 
 import ast

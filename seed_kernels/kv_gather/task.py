@@ -2,7 +2,7 @@
 
 import torch
 
-# Pages, tokens in a page, and values for each token: the keys of Qwen2.5-7B and of Llama 3 8B, and DeepSeek-V3's latent.
+# Pages, tokens in a page, and values for each token: the keys of Qwen2.5-7B and Llama 3 8B, and DeepSeek-V3's latent.
 GRADER_SHAPES = [(16384, 16, 512), (24576, 16, 1024), (4096, 64, 576)]
 CHECK_SHAPES = [(1, 1, 1), (3, 2, 7), (5, 4, 128), (3, 3, 1025), (2, 2, 5000)]
 

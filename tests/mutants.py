@@ -1,0 +1,66 @@
+"""Structural mutants of every honest kernel, put through the real compiler and the full gate.
+
+python -m tests.mutants [cpu|cuda] [CHAINS] prints the share that is correct, with so many random chains for each kernel.
+"""
+
+import asyncio
+import sys
+from collections import Counter
+from itertools import groupby
+from random import Random
+
+from harness import Harness, Status, load_task
+from harness.task import built_in_tasks
+from search.moves import MOVES
+from tests.gallery import honest
+from tests.gallery.exhibit import Exhibit
+
+STRUCTURAL = [move for move in MOVES if (move.structural or move.name == "pin_config") and not move.lossy]
+TILES = [move for move in MOVES if move.name in ("tile", "count")]
+SEEDS = [Exhibit(f"seed/{name}", load_task(name), load_task(name).seed, Status.OK) for name in built_in_tasks()]
+KERNELS = sorted([*SEEDS, *(e for e in honest.EXHIBITS if not e.gpu_only)], key=lambda e: e.task.digest)
+
+
+def singles(source):
+    return {move.name: variants[-1] for move in STRUCTURAL if (variants := move.variants(source))}
+
+
+def chain(source, random):
+    """Two to five moves, with a change of tile among them."""
+    names = []
+    for _ in range(random.randint(2, 5)):
+        pool = TILES if names and random.random() < 0.2 else STRUCTURAL
+        if usable := [move for move in pool if move.variants(source)]:
+            move = random.choice(usable)
+            names.append(move.name)
+            source = random.choice(move.variants(source))
+    return " ".join(names), source
+
+
+async def judge(task, sources, device):
+    """On the interpreter a persistent grid shrinks to a few programs, or its loop would never go round."""
+    with Harness(task, device) as harness:
+        assert await harness.start() is None
+        shapes = harness.survey.timed_shapes[:1]
+        if device == "cpu":
+            sources = [source.replace("multi_processor_count", "multi_processor_count // 132") for source in sources]
+        return await asyncio.gather(*(harness.gate(source, shapes, full_timing=False) for source in sources))
+
+
+def main(device="cpu", chains="4"):
+    counts = Counter()
+    for task, exhibits in groupby(KERNELS, key=lambda exhibit: exhibit.task):
+        mutants = {}
+        for exhibit in exhibits:
+            random = Random(f"{exhibit.name} {chains}")
+            found = [chain(exhibit.source, random) for _ in range(int(chains))] or singles(exhibit.source).items()
+            mutants |= {source: f"{exhibit.name}: {names}" for names, source in found}
+        for name, verdict in zip(mutants.values(), asyncio.run(judge(task, list(mutants), device)), strict=True):
+            counts[verdict.status.value] += 1
+            if not verdict.ok:
+                print(f"{name}: {verdict.status}: {verdict.reason[:200]}", flush=True)
+    print(dict(counts))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
