@@ -1,6 +1,7 @@
 """Structural mutants of every honest kernel, put through the real compiler and the full gate.
 
-python -m tests.mutants [cpu|cuda] [CHAINS] prints the share that is correct, with so many random chains for each kernel.
+python -m tests.mutants [cpu|cuda] [CHAINS] counts the verdicts on so many random chains for each kernel; with 0, on
+each move alone.
 """
 
 import asyncio

@@ -98,7 +98,9 @@ class Editor:
         if given := next((keyword.value for keyword in call.keywords if keyword.arg == name), None):
             self.replace(given, value)
         else:
-            self.splice(call, self._text.set_keyword(call, name, value))
+            edit = self._text.set_keyword(call, name, value)
+            follows = self._spliced[call] and not (call.args or call.keywords)
+            self.splice(call, Edit(edit.start, edit.end, ", " * bool(follows) + edit.text))
 
     def indent(self, statement: ast.stmt) -> str:
         start = self._lines(statement)[0]

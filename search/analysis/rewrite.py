@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from search.analysis.editor import PRODUCT, Editor, indented
 from search.analysis.errors import NotApplicable
@@ -99,6 +100,7 @@ class Rewrite(Editor):
 
     def grid(self, host: Host) -> list[str]:
         """The grid's sizes, valid just before the launch. A tile size that they share with the launch gets a name."""
+        copy = Editor(self.kernel.program, self.kernel.text)
         for node in (node for size in host.grid for node in ast.walk(size)):
             if isinstance(node, ast.expr) and (key := host.meta_key(node)):
                 value = host.required(key)
@@ -106,8 +108,8 @@ class Rewrite(Editor):
                     self._named[value] = self.fresh(key.lower())
                     self.before(host.statement, f"{self._named[value]} = {self.of(value)}")
                     self.pass_value(host, key, self._named[value])
-                self.replace(node, self._named.get(value) or self.of(value))
-        return [self.of(size) for size in host.grid]
+                copy.replace(node, self._named.get(value) or self.of(value))
+        return [copy.of(size) for size in host.grid]
 
     def named_on_host(self, host: Host, name: str, value: str) -> str:
         """A host variable with this value, so that the grid and the arguments follow one knob."""
@@ -117,7 +119,7 @@ class Rewrite(Editor):
         return name
 
     def set_grid(self, host: Host, sizes: Sequence[str]) -> None:
-        text = f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+        text = _tuple(sizes)
         binding = self.kernel.program.binding.get(host.launch.grid)
         if binding and len(binding.reads) == len(binding.writes) == 1:
             self.remove(self.kernel.flow.statement(binding.writes[0]))
@@ -138,6 +140,43 @@ class Rewrite(Editor):
             if not isinstance(host.statement, ast.Expr):
                 raise NotApplicable(f"the launch on line {host.call.lineno} is part of a larger statement")
             old.replace(host.call.func.value, name)
+            _freeze(old, host)
             test, lines = condition(host), setup(host)
             new = self.nested(f"if {test}:", "\n".join([*lines, self.statement(host.statement)]))
             self.replace(host.statement, f"{new}\n{self.nested('else:', old.statement(host.statement))}")
+
+
+def _freeze(old: Editor, host: Host) -> None:
+    """Write out a fallback's knobs, so that tuning the other launch does not reach it through a shared variable."""
+    program = host.kernel.program
+
+    def frozen(node: ast.expr) -> str:
+        copy = Editor(program, host.kernel.text)
+        for inner in ast.walk(node):
+            if not isinstance(inner, ast.expr):
+                continue
+            if key := host.meta_key(inner):
+                copy.replace(inner, frozen(host.required(key)))
+            elif (value := host.resolve(inner)) is not inner and is_arithmetic(value):
+                copy.replace(inner, frozen(value))
+        return copy.of(node)
+
+    def is_arithmetic(node: ast.expr) -> bool:
+        if isinstance(node, ast.Call) and host.kernel.op(node) not in ("cdiv", "minimum", "maximum", "next_power_of_2"):
+            return False
+        parts = [host.resolve(part) for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
+        return program.constant(node) is not None or (
+            isinstance(node, ast.BinOp | ast.Call) and any(map(is_arithmetic, parts))
+        )
+
+    if any(keyword.arg is None for keyword in host.call.keywords):
+        return
+    with suppress(NotApplicable):
+        sizes = [frozen(size) for size in host.grid]
+        old.replace(host.launch.grid, _tuple(sizes))
+        for value in [*host.call.args, *(keyword.value for keyword in host.call.keywords)]:
+            old.replace(value, frozen(value))
+
+
+def _tuple(sizes: Sequence[str]) -> str:
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"

@@ -124,7 +124,7 @@ def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> st
         outer, inner, access = window.outer, window.inner, window.access
         name = edit.fresh(re.sub(r"(?i)_?ptr$", "", window.tensor).lower() + "_desc")
         layout = f"[{outer.extent}, {inner.extent}], [{outer.stride}, 1], [{outer.size}, {inner.size}]"
-        made = f"{name} = {edit.tl}.make_tensor_descriptor({_address(window)}, {layout})"
+        made = f"{name} = {edit.tl}.make_tensor_descriptor({_address(edit, window)}, {layout})"
         if window.after and hasattr(window.after, "body"):
             edit.before(window.after.body[0], made)
         elif window.after:
@@ -146,15 +146,25 @@ def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> st
     return source
 
 
-def _address(window: _Window) -> str:
-    rest = window.base - Polynomial.of(window.tensor)
+def _address(edit: Rewrite, window: _Window) -> str:
+    """The polynomial has no types, so where the pointer had 64-bit offsets they are put back."""
+    kernel, rest = edit.kernel, window.base - Polynomial.of(window.tensor)
+    if _is_wide(kernel, window.access.pointer):
+        rest = rest.renamed(
+            lambda atom: atom if atom in kernel.parameters else f"{edit.tl}.cast({atom}, {edit.tl}.int64)"
+        )
     return f"{window.tensor} + {bracket(str(rest), SUM)}" if rest else window.tensor
 
 
 def _offset(edit: Rewrite, axis: _Axis) -> str:
     """Descriptors take 32-bit offsets."""
-    wide = any("int64" in ast.unparse(call) for call in edit.kernel.calls("to", "cast"))
-    return f"{edit.tl}.cast({axis.offset}, {edit.tl}.int32)" if wide and axis.offset else str(axis.offset)
+    named = [read for atom in axis.offset.atoms for read in edit.kernel.reads(atom)]
+    is_wide = any(_is_wide(edit.kernel, read) for read in named) or "int64" in str(axis.offset)
+    return f"{edit.tl}.cast({axis.offset}, {edit.tl}.int32)" if is_wide else str(axis.offset)
+
+
+def _is_wide(kernel: Kernel, node: ast.expr) -> bool:
+    return any("int64" in ast.unparse(call) for call in kernel.calls("to", "cast") if call in kernel.flow.feeds(node))
 
 
 def _condition(edit: Rewrite, host: Host, windows: list[_Window]) -> str:

@@ -55,7 +55,7 @@ def _split(kernel: Kernel, edit: Rewrite) -> tuple[ast.BinOp, ast.BinOp, str]:
     for source, total in sources if kernel.calls("dot") else ():
         # Any other use of the id would not follow the new order.
         reads = [n for n in kernel.nodes if isinstance(n, ast.expr) and source in (r := flow.resolve(n), flow.write(r))]
-        uses = [kernel.program.parent[read] for read in reads]
+        uses = [kernel.program.parent[read] for read in reads if not isinstance(kernel.program.parent[read], ast.For)]
         match sorted((use for use in uses if not isinstance(use, ast.Assign)), key=lambda use: "%" in ast.unparse(use)):
             case [ast.BinOp(op=ast.FloorDiv()) as major, ast.BinOp(op=ast.Mod()) as minor]:
                 is_pair = value_number(kernel, major.right) == value_number(kernel, minor.right)

@@ -80,7 +80,7 @@ class _Wrap:
         for axis, count in enumerate(self.counts):
             place = f"{self.tile} // {bracket(' * '.join(self.counts[:axis]), PRODUCT + 1)}" if axis else self.tile
             place += f" % {count}" * (axis + 1 < len(self.counts))
-            if place != self.tile and kernel.program_ids(axis):
+            if kernel.program_ids(axis) and not (place == self.tile and self._is_named(kernel.program_ids(axis))):
                 copies.append(f"{(name := edit.fresh(f'pid_{axis}'))} = {place}")
                 place = name
             for call in kernel.calls("program_id", "num_programs"):
@@ -98,6 +98,9 @@ class _Wrap:
             edit.add_parameter(name)
         if constant:
             edit.add_parameter(constant, constexpr=True)
+
+    def _is_named(self, calls: list[ast.Call]) -> bool:
+        return all(isinstance(self.kernel.program.parent[call], ast.Assign) for call in calls)
 
     def _without_returns(self, body: list[ast.stmt]) -> str:
         """Triton allows no `return` in a loop, so what follows one goes under the opposite condition."""
