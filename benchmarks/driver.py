@@ -36,7 +36,7 @@ class Instant(Harness):
     async def warm_up(self) -> None:
         pass
 
-    async def build(self, source: str, shape: Shape) -> Build:
+    async def build(self, source: str, shape: Shape, limit_s: float = 0) -> Build:
         return Build()
 
     async def trial(self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None) -> Verdict:

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
@@ -15,6 +16,7 @@ from harness.verdict import Shape
 from search import load_trace
 from search.driver import Driver, Options
 from search.evolve import SAMPLERS, Proposal
+from search.moves import Move
 from search.record.trial import Trial
 
 _TRIALS = 1_000
@@ -38,8 +40,8 @@ _FAULTS = {
 class Saboteur:
     """The default sampler, with every tenth proposal replaced by a broken seed."""
 
-    def __init__(self, random: Random) -> None:
-        self._sampler = SAMPLERS["evolve"](random)
+    def __init__(self, random: Random, moves: Sequence[Move]) -> None:
+        self._sampler = SAMPLERS["evolve"](random, moves)
         self._numbers = itertools.count(1)
         # Each endless kernel holds the GPU for the whole time limit, so there are only two.
         self._faults = itertools.cycle([*list(_FAULTS)[:-1] * 5, "endless kernel"])

@@ -89,9 +89,9 @@ class Harness:
                 await self._judge("prepare", shape)
         self._judges.fill(spares=1)
 
-    async def build(self, source: str, shape: Shape) -> Build | Verdict:
+    async def build(self, source: str, shape: Shape, limit_s: float = math.inf) -> Build | Verdict:
         """Compile the candidate's launches for one shape into the cache."""
-        return inspect_source(source) or (await self._build_all(source, (shape,), urgent=False))[shape]
+        return inspect_source(source) or (await self._build_all(source, (shape,), limit_s, urgent=False))[shape]
 
     async def trial(self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None) -> Verdict:
         """The quick gate: check the output on the shape it is timed on, and time it."""
@@ -140,7 +140,7 @@ class Harness:
         return _unless_disk_is_full(result)
 
     async def _build_all(
-        self, source: str, shapes: tuple[Shape, ...], urgent: bool = True
+        self, source: str, shapes: tuple[Shape, ...], limit_s: float = math.inf, urgent: bool = True
     ) -> dict[Shape, Build | Verdict]:
         """Build in parallel, until one shape fails."""
         built: dict[Shape, Build | Verdict] = {}
@@ -149,7 +149,7 @@ class Harness:
             async with self._builders.lease(urgent) as worker:
                 if not _first_failure(built):
                     arguments = (self.task, self.survey, source, shape)
-                    built[shape] = await _timed_call(worker, "build", arguments, self.timeout)
+                    built[shape] = await _timed_call(worker, "build", arguments, min(limit_s, self.timeout))
 
         if self._builds % _BUILDS_BETWEEN_PRUNINGS == 0:
             prune_cache()

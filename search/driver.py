@@ -17,6 +17,7 @@ from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S
 from harness.source import inspect_source
 from search.evolve import SAMPLERS, SamplerFactory
 from search.finish import Summary, best_source, confirm, standings
+from search.moves import Move, allowed
 from search.record.folder import RunFolder
 from search.record.trial import Trial
 
@@ -39,6 +40,7 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT_S
     random_seed: int = 0
     sampler: SamplerFactory = SAMPLERS["evolve"]
+    moves: tuple[Move, ...] = field(default_factory=allowed)
     began: float = field(default_factory=lambda: time.monotonic())
 
 
@@ -102,7 +104,7 @@ class Driver:
         self.folder.begin(survey, self.seed)
         recorder, random = Recorder(self.folder, self.task, survey, options.began), Random()
         has_limit = options.trials is not None or options.time is not None
-        loop = Loop(self.harness, options.sampler(random), recorder, options.trials, go_on=has_limit)
+        loop = Loop(self.harness, options.sampler(random, options.moves), recorder, options.trials, go_on=has_limit)
         recorder.resume()
         random.seed(f"{options.random_seed} {recorder.count}")
         self._loop, self._phase = loop, "judging the seed"
@@ -116,9 +118,7 @@ class Driver:
         stopped = await self._search(loop, math.inf if limit is None else options.began + limit)
         self._phase = "confirming the winners"
         self._publish()
-        confirmed = await confirm(
-            self.harness, loop.leaders, self.seed, best_source(self.harness, loop.leaders, self.seed)
-        )
+        confirmed = await confirm(self.harness, loop.leaders, best_source(self.harness, loop.leaders, self.seed))
         if isinstance(confirmed, Verdict):
             self.summary = self._failed(confirmed, "best.py, which now holds the seed instead,")
             self.folder.write_best(self.seed)

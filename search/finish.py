@@ -70,7 +70,7 @@ def standings(leaders: Leaders) -> list[Standing]:
     ]
 
 
-async def confirm(harness: Harness, leaders: Leaders, seed: str, best: str) -> list[Standing] | Verdict:
+async def confirm(harness: Harness, leaders: Leaders, best: str) -> list[Standing] | Verdict:
     """The standings with fresh, interleaved times, or the verdict that `best` failed with."""
     verdict = await harness.gate(best, full_timing=False)
     if not verdict.ok:
@@ -79,7 +79,7 @@ async def confirm(harness: Harness, leaders: Leaders, seed: str, best: str) -> l
         return standings(leaders)
     confirmed = []
     for standing in standings(leaders):
-        race = await harness.race((seed, best), standing.shape, _ROUNDS, baselines=True)
+        race = await harness.race((leaders.seeds[standing.shape].source, best), standing.shape, _ROUNDS, baselines=True)
         if not race.ok:
             return race
         confirmed.append(Standing(standing.shape, standing.trial, standing.knobs, *race.shapes))

@@ -9,6 +9,7 @@ from harness import Harness, Status, Verdict
 from harness.compile.build import Build
 from search.evolve import Proposal, Sampler
 from search.leaders import Leaders, with_verdict
+from search.moves.int64 import INT64
 from search.record.recorder import Recorder
 from search.record.trial import Trial
 from search.schedule import Schedule
@@ -16,12 +17,14 @@ from search.seen import Seen
 from search.source.canonical import khash
 from search.source.sites import knob_values
 
+_BUILD_LIMIT_S = 20
+
 
 class Loop:
     def __init__(self, harness: Harness, sampler: Sampler, recorder: Recorder, trials: int | None, go_on: bool) -> None:
         self.harness, self.sampler, self.recorder = harness, sampler, recorder
         self.leaders, self.seen = Leaders(harness), Seen()
-        self.schedule = Schedule(harness.survey.timed_shapes, harness.survey.timed)
+        self.schedule = Schedule(harness.survey, harness.task.metric)
         self.stopping = False
         self._limit, self._go_on = math.inf if trials is None else trials, go_on
         self._in_flight = 0
@@ -36,7 +39,7 @@ class Loop:
         if proposal.parents and (original := await self.seen.original(key)) is not None:
             return record(_duplicate(trial, original, "khash"))
         with self.seen.claim(key):
-            build = await self.harness.build(source, shape)
+            build = await self.harness.build(source, shape, self._build_limit_s(shape))
             trial = replace(trial, compile_s=build.seconds)
             if isinstance(build, Verdict):
                 return record(with_verdict(trial, build))
@@ -55,15 +58,30 @@ class Loop:
         for shape in self.harness.survey.timed_shapes:
             if shape not in self.leaders.best and self.has_room():
                 trial = await self.attempt(Proposal(seed, shape, "seed"))
-                if not trial.leader:
+                if not (trial.leader or await self._widened(trial)):
                     return trial
         return None
+
+    async def _widened(self, seed: Trial) -> bool:
+        """Whether 64-bit offsets cure a seed that failed on a tensor too large for 32."""
+        sizes = [math.prod(size) for size in self.harness.survey.signatures[seed.shape] if isinstance(size, tuple)]
+        source = seed.source
+        while max(sizes, default=0) >= 2**31 and (variants := INT64.variants(source)):
+            source = variants[0]
+        if source == seed.source or not self.has_room():
+            return False
+        return (await self.attempt(Proposal.of(source, seed.shape, INT64.name, [seed]))).leader
 
     async def search(self) -> None:
         """Keep enough candidates in flight that neither the compile workers nor the GPU wait."""
         async with asyncio.TaskGroup() as lanes:
             for _ in range(self.harness.parallelism * 3 // 2):
                 lanes.create_task(self._lane())
+
+    def _build_limit_s(self, shape: Shape) -> float:
+        """A mutant that compiles this much slower than the seed is spilling, and would hold a worker for nothing."""
+        seed = self.leaders.seeds.get(shape)
+        return _BUILD_LIMIT_S + 10 * seed.compile_s if seed else math.inf
 
     def has_room(self) -> bool:
         return self.recorder.count + self._in_flight < self._limit

@@ -2,21 +2,25 @@
 
 from collections import Counter
 
+from harness.task import Survey
 from harness.verdict import Shape, Status
 from search.record.trial import Trial
 
 _GAIN = 0.995
-_PATIENCE = {True: 80, False: 20}
-"""Judged trials without a gain, by whether they are timed. An estimate has far fewer optima to find."""
+# Judged trials without a gain. An estimate has far fewer optima to find.
+_PATIENCE, _PATIENCE_AT_LIMIT, _PATIENCE_UNTIMED = 150, 40, 20
 _DUPLICATE_COST = 0.25
+# An H100 copies at 0.88 of the rate that its pins could carry.
+_SUSTAINED_SHARE = 0.875
 
 
 class Schedule:
-    def __init__(self, shapes: tuple[Shape, ...], timed: bool) -> None:
-        self._open = list(shapes)
-        self._patience = _PATIENCE[timed]
+    def __init__(self, survey: Survey, metric: str) -> None:
+        self._open = list(survey.timed_shapes)
+        self._limit = _SUSTAINED_SHARE * survey.card.bytes_per_s / 1e9 if metric == "GB/s" else None
+        self._patience = dict.fromkeys(self._open, _PATIENCE if survey.timed else _PATIENCE_UNTIMED)
         self._started: Counter[Shape] = Counter()
-        self._fruitless = dict.fromkeys(shapes, 0.0)
+        self._fruitless = dict.fromkeys(self._open, 0.0)
         self._bar: dict[Shape, float] = {}
 
     def observe(self, trial: Trial) -> None:
@@ -25,16 +29,18 @@ class Schedule:
             self._bar[trial.shape], self._fruitless[trial.shape] = _GAIN * trial.cost, 0
         else:
             self._fruitless[trial.shape] += _DUPLICATE_COST if trial.status is Status.DUPLICATE else 1
+        if trial.leader and self._limit and (trial.throughput or 0) >= self._limit:
+            self._patience[trial.shape] = _PATIENCE_AT_LIMIT
 
     def close(self, shape: Shape) -> None:
         """No move applies to this shape's candidates."""
         self._open.remove(shape)
 
     def next_shape(self, go_on: bool) -> Shape | None:
-        """The least tried shape that is still gaining. Once none is: any if `go_on`, else None."""
-        gaining = [shape for shape in self._open if self._fruitless[shape] < self._patience]
+        """A shape that is still gaining. Once none is: any if `go_on`, else None. One at the limit gets fewer turns."""
+        gaining = [shape for shape in self._open if self._fruitless[shape] < self._patience[shape]]
         if not (choices := gaining or (self._open if go_on else [])):
             return None
         shape = min(choices, key=self._started.__getitem__)
-        self._started[shape] += 1
+        self._started[shape] += _PATIENCE // self._patience[shape]
         return shape

@@ -1,5 +1,6 @@
 """The `khone` command. It parses and prints, and no more."""
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ for verb in (run.run, check.check, inspect.knobs, inspect.moves):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Syntax trees are made by the thousand, and at the default rate collecting takes a tenth of the driver's time.
+    gc.set_threshold(20_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="khone")

@@ -11,6 +11,8 @@ from search.moves import MOVES, Move
 from search.moves.knob import tunable
 from search.source.knobs import knobs as read_knobs
 
+_OFF = "it gives up accuracy; --allow-lossy turns it on"
+
 
 def knobs(file: options.File, json: options.Json = False) -> None:
     """List what can be tuned in a file."""
@@ -25,7 +27,7 @@ def knobs(file: options.File, json: options.Json = False) -> None:
     print_rows(("knob", "value", "kernel", "line"), rows)
 
 
-def moves(file: options.File, json: options.Json = False) -> None:
+def moves(file: options.File, lossy: options.Lossy = False, json: options.Json = False) -> None:
     """List which moves apply to a file, and why the others do not."""
     source = _read(file)
     # These need no more than a knob to set.
@@ -33,6 +35,7 @@ def moves(file: options.File, json: options.Json = False) -> None:
         Move(name, summary, lambda text: [site.key for site in tunable(text)]) for name, summary in SUMMARIES.items()
     ]
     reasons = [(move, move.why_not(source)) for move in MOVES + recombining]
+    reasons = [(move, why or _OFF * (move.lossy and not lossy)) for move, why in reasons]
     rows = [{"name": move.name, "applies": not reason, "reason": reason or move.summary} for move, reason in reasons]
     if json:
         options.print_json(rows)

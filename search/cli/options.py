@@ -20,6 +20,7 @@ Shapes = Annotated[list[str] | None, typer.Option("--shape", help="Time this sha
 Device = Annotated[str, typer.Option(help="auto, cuda, or cpu for Triton's interpreter.")]
 Target = Annotated[str, typer.Option(help="The architecture to compile for when there is no GPU.")]
 Timeout = Annotated[float, typer.Option(help="Seconds that one candidate may take.")]
+Lossy = Annotated[bool, typer.Option("--allow-lossy", help="Allow moves that give up accuracy, such as TF32.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 

@@ -1,70 +1,91 @@
 """The default sampler: select a parent, then mutate it, cross it with another, or borrow from another shape."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from random import Random
 
 from harness.verdict import Shape, Status
-from search.evolve.population import Population
+from search.evolve.population import Member, Population, Structure
 from search.evolve.recombine import crossover, resample
 from search.evolve.sampler import Proposal
-from search.moves import MOVES
+from search.moves import Move
 from search.record.trial import Trial
 
-_RECOMBINE_WEIGHTS = {"crossover": 2.0, "resample": 1.5, "migrate": 2.0}
-_RESAMPLE_CHANCES = {"tile": 0.8, "num_warps": 0.8, "num_stages": 0.2, "hint": 0.3}
-_DRAWS = 12
+_RECOMBINE_WEIGHTS = {"crossover": 2.0, "resample": 1.0, "migrate": 2.0}
+_RESAMPLE_CHANCES = {"tile": 0.7, "num_warps": 0.7, "num_stages": 0.2, "hint": 0.2, "count": 0.4}
+_NEWCOMERS_SHARE = 0.3
+_DRAWS = 8
 
 
 class Evolution:
-    def __init__(self, random: Random) -> None:
+    def __init__(self, random: Random, moves: Sequence[Move]) -> None:
         self._random = random
-        self._moves = {move.name: move for move in MOVES}
-        self._priors = {move.name: move.weight for move in MOVES} | _RECOMBINE_WEIGHTS
+        self._moves = {move.name: move for move in moves}
+        self._priors = {move.name: move.weight for move in moves} | _RECOMBINE_WEIGHTS
         self._populations: dict[Shape, Population] = defaultdict(Population)
+        self._lineage: dict[int, tuple[Structure, float]] = {}
         self._proposed: set[int] = set()
+        self._rewrites: Counter[tuple[Shape, Structure, str]] = Counter()
         self._tries: Counter[str] = Counter()
         self._payoff: defaultdict[str, float] = defaultdict(float)
 
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
-        if trial.status is Status.OK:
-            population = self._populations[trial.shape]
-            population.add(trial)
-            # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
-            self._payoff[trial.move] += 4 if trial.leader else 1.5 if trial in population.members else 1
+        if trial.status is not Status.OK:
+            return
+        move = self._moves.get(trial.move)
+        structure, before = self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
+        if move and move.structural:
+            structure = tuple(sorted((*structure, move.name)))
+        self._lineage[trial.trial] = structure, trial.cost
+        is_new = trial.move == "migrate" or bool(move and move.retune)
+        self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
+        # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
+        gained = trial.move != "migrate" and trial.cost < 0.99 * before
+        self._payoff[trial.move] += 4 if trial.leader else 2 if gained else 0.7
 
     def propose(self, shape: Shape) -> Proposal | None:
+        random, population = self._random, self._populations[shape]
+        newcomer = population.newcomer(random) if random.random() < _NEWCOMERS_SHARE else None
         proposal = None
-        weights = {
-            name: prior * (2 + self._payoff[name]) / (2 + self._tries[name]) for name, prior in self._priors.items()
-        }
-        draws = 0
-        while weights and draws < _DRAWS:
-            name = self._random.choices(list(weights), list(weights.values()))[0]
-            if not (drawn := self._draw(name, shape)):
-                del weights[name]
-                continue
-            proposal, draws = drawn, draws + 1
-            if (key := hash((shape, proposal.source))) not in self._proposed:
+        for attempt in range(_DRAWS):
+            tuning = newcomer if attempt < _DRAWS // 2 else None
+            proposal = self._child(tuning or population.select(random), shape, sizes_only=bool(tuning)) or proposal
+            if proposal and (key := hash((shape, proposal.source))) not in self._proposed:
                 self._proposed.add(key)
                 break
         return proposal
 
-    def _draw(self, name: str, shape: Shape) -> Proposal | None:
-        random, population = self._random, self._populations[shape]
-        parents = [population.select(random)]
-        source = parents[0].source
+    def _child(self, parent: Member, shape: Shape, sizes_only: bool) -> Proposal | None:
+        weights = {}
+        for name, prior in self._priors.items():
+            move = self._moves.get(name)
+            if not sizes_only or (move and not move.structural and name != "hint"):
+                # A rewrite does much the same to every tuning of a structure, so each try makes the next less likely.
+                repeats = self._rewrites[shape, parent.structure, name]
+                weights[name] = prior * (2 + self._payoff[name]) / (2 + self._tries[name]) / (1 + repeats)
+        while weights:
+            name = self._random.choices(list(weights), list(weights.values()))[0]
+            if proposal := self._draw(name, parent.trial, shape):
+                if name in self._moves and self._moves[name].structural:
+                    self._rewrites[shape, parent.structure, name] += 1
+                return proposal
+            del weights[name]
+        return None
+
+    def _draw(self, name: str, parent: Trial, shape: Shape) -> Proposal | None:
+        random, source, parents = self._random, parent.source, [parent]
         if name in self._moves:
             variants = self._moves[name].variants(source)
             return Proposal.of(random.choice(variants), shape, name, parents) if variants else None
         elsewhere = [other for key, other in self._populations.items() if key != shape and other.members]
         if name == "migrate" and elsewhere:
-            parents = [random.choice(elsewhere).select(random)]
+            parents = [random.choice(elsewhere).select(random).trial]
             child = parents[0].source
         elif name == "crossover":
-            mates = random.choice(elsewhere) if elsewhere and random.random() < 1 / 3 else population
-            parents.append(mates.select(random))
+            mates = random.choice(elsewhere) if elsewhere and random.random() < 1 / 3 else self._populations[shape]
+            parents.append(mates.select(random).trial)
             child = crossover(source, parents[1].source, random)
         else:
             child = resample(source, random, _RESAMPLE_CHANCES) if name == "resample" else source

@@ -6,6 +6,7 @@ from random import Random
 from typing import Protocol
 
 from harness.verdict import Shape
+from search.moves import Move
 from search.record.trial import Trial
 
 
@@ -31,4 +32,4 @@ class Sampler(Protocol):
         """The next candidate for a shape; None if there is nothing to change."""
 
 
-SamplerFactory = Callable[[Random], Sampler]
+SamplerFactory = Callable[[Random, Sequence[Move]], Sampler]

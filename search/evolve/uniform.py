@@ -1,11 +1,13 @@
 """`--sampler random`: every knob of the seed drawn afresh each time. It is the baseline for the other samplers."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from random import Random
 
 from harness.verdict import Shape, Status
 from search.evolve.recombine import resample
 from search.evolve.sampler import Proposal
+from search.moves import Move
 from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
 
@@ -13,7 +15,7 @@ _DRAWS = 50
 
 
 class Uniform:
-    def __init__(self, random: Random) -> None:
+    def __init__(self, random: Random, moves: Sequence[Move]) -> None:
         self._random = random
         self._seeds: dict[Shape, Trial] = {}
 

@@ -54,4 +54,9 @@ MOVES: list[Move] = [
     lossy.APPROXIMATE,
 ]
 
-__all__ = ["MOVES", "Move", "NotApplicable"]
+
+def allowed(structural: bool = True, lossy: bool = False) -> tuple[Move, ...]:
+    return tuple(move for move in MOVES if (structural or not move.structural) and (lossy or not move.lossy))
+
+
+__all__ = ["MOVES", "Move", "NotApplicable", "allowed"]

@@ -6,7 +6,7 @@ import pytest
 from harness import Status
 from search import khash
 from search.evolve import SAMPLERS, Proposal
-from search.moves import MOVES
+from search.moves import MOVES, allowed
 from search.record.trial import Trial
 from search.source.sites import knob_values
 from tests.gallery.exhibit import TASKS
@@ -23,7 +23,7 @@ def cost(source):
 
 
 def search(name, seed, count):
-    sampler, trials, best = SAMPLERS[name](Random(seed)), [], math.inf
+    sampler, trials, best = SAMPLERS[name](Random(seed), allowed(structural=False)), [], math.inf
     proposal = Proposal(SEED, SHAPE, "seed")
     for number in range(count):
         latency = cost(proposal.source)

@@ -14,7 +14,7 @@ TASK = load_task(RELU)
 
 def run_script(folder, sources, seed=TASK.seed, **options):
     class Script:
-        def __init__(self, random):
+        def __init__(self, random, moves):
             self.left = list(sources)
 
         def observe(self, trial):
