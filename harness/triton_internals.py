@@ -200,9 +200,14 @@ def tap_gpu() -> None:
 
 
 def tap_interpreter() -> None:
-    from triton.runtime.interpreter import InterpretedFunction, interpreter_builder
+    from triton.runtime.interpreter import GridExecutor, InterpretedFunction, interpreter_builder
 
-    original = InterpretedFunction.run
+    original, prepare = InterpretedFunction.run, GridExecutor.__init__
+
+    def find_constants(self: Any, function: Any, *rest: Any) -> None:
+        # The interpreter knows a constant only by the spelling `tl.constexpr`.
+        prepare(self, function, *rest)
+        self.constexprs = [name for name, hint in function.__annotations__.items() if "constexpr" in str(hint)]
 
     def run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
         if TAP.suppress:
@@ -220,7 +225,7 @@ def tap_interpreter() -> None:
         except Exception as error:
             raise LaunchFailure(Status.UNSUPPORTED) from error
 
-    InterpretedFunction.run = run
+    InterpretedFunction.run, GridExecutor.__init__ = run, find_constants
     # Most of the interpreter's time goes on patching the language again for each helper that a kernel calls, and on
     # overflow checks whose results it ignores.
     InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)

@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 
 _FLUSH_S = 0.25
 _GRACE_S = 2.0
+# For a run that was given no limit. Matrix kernels take several times as long to compile and have more to tune.
+_DEFAULT_LIMIT_S = {"GB/s": 50.0, "TFLOP/s": 110.0}
 _UNTIMED_LIMIT_S = 90.0
-"""For a run without a GPU that was given no limit."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,8 @@ class Driver:
                 self.summary = self._failed(Verdict(failed.status, failed.reason), "the seed")
                 return
         self._phase = "searching"
-        limit = options.time if has_limit or survey.timed else _UNTIMED_LIMIT_S
+        default = _DEFAULT_LIMIT_S[self.task.metric] if survey.timed else _UNTIMED_LIMIT_S
+        limit = options.time if has_limit else default
         stopped = await self._search(loop, math.inf if limit is None else options.began + limit)
         self._phase = "confirming the winners"
         self._publish()

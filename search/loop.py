@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from harness import Harness, Status, Verdict
 from harness.compile.build import Build
+from harness.verdict import Shape
 from search.evolve import Proposal, Sampler
 from search.leaders import Leaders, with_verdict
 from search.moves.int64 import INT64

@@ -1,7 +1,6 @@
 """Edits by syntax node. Whatever is not edited keeps its text, comments included."""
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -103,8 +102,8 @@ class Editor:
             self.splice(call, Edit(edit.start, edit.end, ", " * bool(follows) + edit.text))
 
     def indent(self, statement: ast.stmt) -> str:
-        start = self._lines(statement)[0]
-        return re.findall(r"^[ \t]*", self._source[start : start + 400])[0]
+        text = self._source[slice(*self._lines(statement))]
+        return text[: len(text) - len(text.lstrip(" \t"))]
 
     def statement(self, node: ast.stmt) -> str:
         """One statement with the edits inside it, not indented."""

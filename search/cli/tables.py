@@ -14,7 +14,7 @@ from search.finish import Standing, Summary
 
 _STOPPED = {
     "trials": "reached --trials",
-    "time": "reached the time limit",
+    "time": "reached the time limit; the same command goes on",
     "converged": "the gains ended",
     "interrupted": "interrupted; the same command resumes",
 }

@@ -18,6 +18,7 @@ from search.moves.structural import structural
 def DOT_ACCUMULATE(kernel: Kernel) -> Iterator[str]:
     edit, changed = Rewrite(kernel), False
     for dot in reversed(kernel.calls("dot")):
+        total: ast.expr
         match parent := kernel.program.parent[dot]:
             case ast.AugAssign(total, ast.Add(), _):
                 pass

@@ -1,0 +1,69 @@
+"""python -m benchmarks.tasks [TASK...]: each built-in task searched from cold caches, and timed beside its peers.
+
+The search runs twice, with and without the structural moves. Both winners, `torch.compile` with max-autotune, the
+vendor's kernel and the ceiling are then timed in turns by `do_bench`. The output is rows of a Markdown table.
+"""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.common import cold_run, import_file, interleaved_us
+from harness import Task, load_task
+from harness.task import UNITS, built_in_tasks
+from harness.verdict import Shape, shape_name
+
+# The others' references are the vendor's kernel already. This one sorts, to settle ties.
+_VENDORS: dict[str, Callable[..., Any]] = {"topk": torch.topk}
+_COLUMNS = ("seed", "knobs only", "khone", "torch.compile", "vendor", "copy_")
+
+
+def compare(task: Task, shape: Shape, files: dict[str, Path]) -> dict[str, float]:
+    """Each contestant's throughput."""
+    module = import_file(Path(task.path))
+    inputs = module.make_inputs(shape, getattr(torch, task.dtype), "cuda")
+    work, vendor = module.canonical_work(*shape), _VENDORS.get(task.name, module.reference)
+    calls: dict[str, Callable[[], object]] = {
+        name: partial(import_file(path).run, *inputs) for name, path in files.items()
+    }
+    calls["vendor"] = partial(vendor, *inputs)
+    if task.metric == "GB/s":
+        torch.compiler.reset()
+        calls["torch.compile"] = partial(
+            torch.compile(vendor, mode="max-autotune-no-cudagraphs", dynamic=False), *inputs
+        )
+        source = torch.randn(work // 8, device="cuda")
+        calls["copy_"] = partial(torch.empty_like(source).copy_, source)
+    return {name: 1e6 * work / us / UNITS[task.metric] for name, us in interleaved_us(calls).items()}
+
+
+def main(names: list[str], scratch: Path) -> None:
+    print(f"| task | shape | {' | '.join(_COLUMNS)} | search s |\n|{' --- |' * (len(_COLUMNS) + 3)}")
+    shares = []
+    for task in map(load_task, names):
+        full = cold_run(scratch / task.name, task.name)
+        knobs = cold_run(scratch / f"{task.name}-knobs", task.name, "--knobs-only")
+        files = {
+            "seed": full.folder / "seed.py",
+            "knobs only": knobs.folder / "best.py",
+            "khone": full.folder / "best.py",
+        }
+        for shape in (tuple(standing["shape"]) for standing in full.summary["shapes"]):
+            rates = compare(task, shape, files)
+            cells = " | ".join(f"{rates[name]:.0f}" if name in rates else "" for name in _COLUMNS)
+            print(f"| {task.name} | {shape_name(shape)} | {cells} | {full.wall_s:.0f} |", flush=True)
+            shares += [rates["khone"] / rates["copy_"]] if "copy_" in rates and task.name not in _VENDORS else []
+        torch.cuda.empty_cache()
+    if shares:
+        print(f"{statistics.geometric_mean(shares):.3f} of copy_, by geometric mean over {len(shares)} shapes")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        main(sys.argv[1:] or built_in_tasks(), Path(folder))
