@@ -165,7 +165,8 @@ class _Finder:
                 ):
                     yield self._number(term, (number or 0) - value)
             # Two tiles of one size are taken to appear in the grid in the order of the signature.
-            return
+            if sum(program.constant(given) == value for given in _arguments(launch.call)) > 1:
+                return
 
     def _feeds_launch(self, launch: Launch, node: ast.expr) -> bool:
         binding = self.program.binding.get(node)
