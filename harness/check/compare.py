@@ -10,7 +10,7 @@ import torch
 # while TF32, at 5e-4, stays out.
 TOLERANCE = {torch.bfloat16: 2e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-9}
 _TOLERANCE_8_BIT = 0.15
-_MIN_ROW = 16
+MIN_ROW = 16
 _CHUNK = 1 << 25
 
 
@@ -31,7 +31,7 @@ class Target:
         self.exact = not (dtype.is_floating_point or dtype.is_complex)
         self.width = 1
         for size in reversed(self.shape):
-            if self.width < _MIN_ROW:
+            if self.width < MIN_ROW:
                 self.width *= max(size, 1)
         self.values = self.rows(values)
         self.floor = 0.0

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from harness.candidate.blame import is_out_of_memory
-from harness.check.compare import Target, default_tolerance
+from harness.check.compare import MIN_ROW, Target, default_tolerance
 from harness.check.hard import is_float
 from harness.check.memory import poison
 from harness.check.problem import Inputs, Problem
@@ -17,6 +17,7 @@ from harness.verdict import Refusal, Shape, Status, shape_name
 ORDINARY = "ordinary"
 _LARGE = 1 << 20
 _FLOAT32_ROUNDING = 2.0**-22
+_LARGE_INPUT = 10
 _DRAWS = 3
 
 
@@ -113,6 +114,10 @@ class Case:
                     for at, target in targets.items():
                         slack[at] = torch.maximum(slack[at], _distance(target, moved[at]).mul_(4))
             poison(native, spare=self.inputs)
+            for at in (at for at in targets if self.kind != ORDINARY and targets[at].values.numel() < MIN_ROW):
+                # So few values have no row to give them a scale, and may all be what is left when large ones cancel.
+                largest = max(float(x.abs().max()) for x in self.inputs if is_float(x) and x.numel())
+                slack[at] += _FLOAT32_ROUNDING * largest * (largest > _LARGE_INPUT)
             return {at: room.add_(room.square().mean(1, keepdim=True).sqrt()) for at, room in slack.items()}
 
     def _precise(self, change: Callable[[torch.Tensor], torch.Tensor]) -> list[Any] | None:

@@ -25,7 +25,7 @@ class Flow:
         return next(n for n in (node, *self._program.ancestors(node)) if isinstance(n, ast.stmt))
 
     def is_inside(self, node: ast.AST, outer: ast.AST) -> bool:
-        return node is outer or outer in self._program.ancestors(node)
+        return self._program.holds(outer, node)
 
     def write(self, node: ast.AST) -> Write | None:
         """The only write that a read can see."""

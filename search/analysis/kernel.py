@@ -45,8 +45,7 @@ class Kernel(Operations):
         self.shape = Shapes(self, self.flow).of
         self.parameters = {parameter.arg: parameter for parameter in parameters(function)}
         self.launches: list[Launch] = [launch for launch in program.launches if launch.kernel is function]
-        inside = {node for statement in function.body for node in ast.walk(statement)}
-        self.nodes = [node for node in program.nodes if node in inside and node in program.parent]
+        self.nodes = [node for statement in function.body for node in program.under(statement)]
         """The body's nodes, parents before children and in the order of the text."""
 
     def calls(self, *names: str, within: ast.AST | None = None) -> list[ast.Call]:

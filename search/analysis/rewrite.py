@@ -22,6 +22,7 @@ class Rewrite(Editor):
         self._taken = {getattr(node, field, "") for node in kernel.program.nodes for field in ("id", "arg", "name")}
         self._taken |= kernel.program.module.bindings.keys()
         self._modules: dict[str, str] = {}
+        self._constants: dict[str, str] = {}
         self._named: dict[ast.AST, str] = {}
         body = kernel.function.body
         self.body = body[is_bare_string(body[0]) and len(body) > 1 :]
@@ -57,6 +58,13 @@ class Rewrite(Editor):
         assert isinstance(top, ast.stmt)
         start = self._with_comments(top)
         self.splice(self.kernel.program.tree, Edit(start, start, f"{text}\n\n\n"))
+
+    def constant(self, name: str, value: str) -> str:
+        """The name of a top-level constant, which is defined on first use."""
+        if value not in self._constants:
+            self._constants[value] = self.fresh(name)
+            self.define(f"{self._constants[value]} = {value}")
+        return self._constants[value]
 
     def nested(self, header: str, body: str) -> str:
         return f"{header}\n{indented(body, self.unit)}"

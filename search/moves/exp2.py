@@ -19,7 +19,7 @@ from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite
 from search.moves.structural import structural
 
-_LOG2E, _LN2 = repr(math.log2(math.e)), repr(math.log(2))
+_CONSTANTS = {"LOG2E": math.log2(math.e), "LN2": math.log(2)}
 
 
 @structural("exp2", "use exp2, with the scale folded in", weight=3)
@@ -34,13 +34,17 @@ def EXP2(kernel: Kernel) -> Iterator[str]:
     for node in reversed(kernel.nodes):
         if folds and isinstance(node, ast.expr):
             if node not in unit.carriers and kernel.flow.reaching.get(node, frozenset()) & unit.writes:
-                edit.replace(node, f"{edit.of(node)} * {_LN2}")
+                edit.replace(node, f"{edit.of(node)} * {_constant(edit, 'LN2')}")
             if node in unit.leaves:
                 edit.replace(node, _scaled(edit, node))
         if isinstance(node, ast.Call) and node in calls:
             exponent = kernel.operands(node)[0]
             edit.replace(node, f"{edit.tl}.exp2({edit.of(exponent) if folds else _fused(edit, exponent)})")
     yield edit.result()
+
+
+def _constant(edit: Rewrite, name: str) -> str:
+    return edit.constant(name, f"{edit.tl}.constexpr({_CONSTANTS[name]!r})")
 
 
 def _scale(kernel: Kernel, node: ast.expr) -> ast.expr | None:
@@ -53,8 +57,8 @@ def _scale(kernel: Kernel, node: ast.expr) -> ast.expr | None:
 def _scaled(edit: Rewrite, node: ast.expr) -> str:
     if isinstance(node, ast.BinOp) and (scale := _scale(edit.kernel, node)):
         tile = node.left if scale is node.right else node.right
-        return f"{edit.of(tile, PRODUCT)} * ({edit.of(scale, PRODUCT)} * {_LOG2E})"
-    return f"{edit.of(node, PRODUCT)} * {_LOG2E}"
+        return f"{edit.of(tile, PRODUCT)} * ({edit.of(scale, PRODUCT)} * {_constant(edit, 'LOG2E')})"
+    return f"{edit.of(node, PRODUCT)} * {_constant(edit, 'LOG2E')}"
 
 
 def _fused(edit: Rewrite, node: ast.expr) -> str:

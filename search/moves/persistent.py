@@ -24,9 +24,10 @@ def PERSISTENT(kernel: Kernel) -> Iterator[str]:
     for per_sm in (1, 2) if kernel.calls("dot") else (4, 16):
         wrap = _Wrap(kernel)
         edit, tile, counts = wrap.edit, wrap.tile, wrap.counts
-        tl, torch, sms = edit.tl, edit.module("torch"), edit.fresh("SMS")
-        cuda = f"{torch}.cuda"
-        edit.define(f"{sms} = {cuda}.get_device_properties().multi_processor_count if {cuda}.is_available() else 1")
+        tl, cuda = edit.tl, f"{edit.module('torch')}.cuda"
+        sms = edit.constant(
+            "SMS", f"{cuda}.get_device_properties().multi_processor_count if {cuda}.is_available() else 1"
+        )
         wrap.loop(f"for {tile} in {tl}.range({tl}.program_id(0), {' * '.join(counts)}, {tl}.num_programs(0)):", None)
         for host in hosts(kernel):
             sizes = [edit.named_on_host(host, *pair) for pair in zip(counts, edit.grid(host), strict=True)]

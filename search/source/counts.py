@@ -15,7 +15,7 @@ _PROGRAMS_PER_SM = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 
 
 def counts(program: Program, kernel: ast.FunctionDef, launches: list[Launch]) -> Iterator[Count]:
-    calls = sorted((n for n in ast.walk(kernel) if isinstance(n, ast.Call)), key=lambda call: call.lineno)
+    calls = [node for node in program.under(kernel) if isinstance(node, ast.Call)]
     numbers: Counter[str] = Counter()
     for call in calls:
         called = program.called(call)

@@ -16,6 +16,8 @@ def is_bare_string(node: ast.AST) -> bool:
 
 
 def drop_main_block(tree: ast.Module) -> None:
+    if not any(map(is_main_guard, tree.body)):
+        return
     if any(isinstance(n, ast.Name) and n.id == "__name__" and isinstance(n.ctx, ast.Store) for n in ast.walk(tree)):
         return
     tree.body = [

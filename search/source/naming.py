@@ -20,7 +20,8 @@ _LAUNCH_OPTIONS = {
     *("launch_cooperative_grid", "launch_pdl", "extern_libs", "self", "stream", "device", "device_type"),
 }
 _NAME_LISTS = {"key", "reset_to_zero", "restore_value", "do_not_specialize", "do_not_specialize_on_alignment"}
-_REFLECTION = {f"builtins.{name}" for name in ("eval", "exec", "globals", "locals", "vars", "dir", "__import__")}
+_REFLECTION = {"eval", "exec", "globals", "locals", "vars", "dir", "__import__"}
+_REFLECTIVE_IMPORTS = {*_REFLECTION, "*", "inspect", "builtins", "modules"}
 _REFLECTIVE_ATTRIBUTES = {
     *("__name__", "__qualname__", "__dict__", "__code__", "__globals__", "__annotations__", "__kwdefaults__"),
     *("f_locals", "f_globals", "arg_names", "src", "best_config", "getsource", "signature"),
@@ -32,9 +33,10 @@ BUILTINS = frozenset(dir(builtins)) - {"PythonFinalizationError", "_IncompleteIn
 def is_reflective(program: Program) -> bool:
     """Whether the file can look at its own names."""
     return any(
-        (isinstance(node, ast.Name | ast.Attribute) and program.dotted(node) in _REFLECTION | {"sys.modules"})
-        or (isinstance(node, ast.Attribute) and node.attr in _REFLECTIVE_ATTRIBUTES)
-        or (isinstance(node, ast.alias) and node.name in ("*", "inspect"))
+        (type(node) is ast.Name and node.id in _REFLECTION and node not in program.binding)
+        or (type(node) is ast.Attribute and node.attr in _REFLECTIVE_ATTRIBUTES)
+        or (type(node) is ast.Attribute and node.attr == "modules" and program.dotted(node) == "sys.modules")
+        or (type(node) is ast.alias and node.name in _REFLECTIVE_IMPORTS)
         for node in program.nodes
     )
 

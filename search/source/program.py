@@ -128,9 +128,9 @@ class Program(Scopes):
         functions = [kernel]
         nodes: list[ast.AST] = []
         for function in functions:
-            own = [node for statement in function.body for node in ast.walk(statement)]
+            own = [node for statement in function.body for node in self.under(statement)]
             nodes += own
-            for helper in map(self.definition, own):
+            for helper in (self.definition(node) for node in own if type(node) is ast.Name):
                 if helper and helper not in functions and self.is_kernel(helper):
                     functions.append(helper)
         return nodes

@@ -4,6 +4,7 @@ import ast
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import get_args
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -57,6 +58,7 @@ class Scopes:
         self.nodes: list[ast.AST] = []
         self.binding: dict[ast.AST, Binding] = {}
         self.declarations: list[tuple[Scope, ast.Global | ast.Nonlocal]] = []
+        self._extent: dict[ast.AST, tuple[int, int]] = {}
         self._writes: list[tuple[Scope, str, ast.AST]] = []
         self._reads: list[tuple[Scope, ast.Name]] = []
         self._visit(tree, self.module)
@@ -83,6 +85,14 @@ class Scopes:
                     return current.bindings[name]
             current = current.parent
         return None
+
+    def under(self, node: ast.AST) -> list[ast.AST]:
+        """A node and all that it holds, parents first."""
+        return self.nodes[slice(*self._extent[node])]
+
+    def holds(self, outer: ast.AST, node: ast.AST) -> bool:
+        first, end = self._extent[outer]
+        return node in self._extent and first <= self._extent[node][0] < end
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parent:
@@ -122,15 +132,21 @@ class Scopes:
         return None
 
     def _visit(self, node: ast.AST, scope: Scope) -> None:
+        """This is most of what a trial costs the driver, so the common kinds of node take the shortest way."""
+        kind, first = type(node), len(self.nodes)
         self.nodes.append(node)
-        self._note(node, scope)
-        if isinstance(node, Function | Comprehension | ast.ClassDef):
+        if kind in _NAMING:
+            self._note(node, scope)
+        if kind in _SCOPES:
             self.scopes[node] = Scope(node, scope)
-        for child in ast.iter_child_nodes(node):
-            # Operators and contexts are shared singletons, so they have no one parent.
-            if child._fields or child._attributes:
-                self.parent[child] = node
-                self._visit(child, self._scope_of(child, node, scope))
+        for name in () if kind is ast.Name or kind is ast.Constant else node._fields:
+            value = getattr(node, name, None)
+            for child in value if type(value) is list else (value,):
+                # Operators and contexts are shared singletons, so they have no one parent.
+                if isinstance(child, ast.AST) and (child._fields or child._attributes):
+                    self.parent[child] = node
+                    self._visit(child, self._scope_of(child, node, scope) if kind in _SCOPING else scope)
+        self._extent[node] = first, len(self.nodes)
 
     def _scope_of(self, child: ast.AST, node: ast.AST, scope: Scope) -> Scope:
         """Decorators, defaults, annotations and a comprehension's first iterable belong to the scope outside."""
@@ -175,3 +191,6 @@ NAME_FIELD: dict[type[ast.AST], str] = {
     ast.MatchStar: "name",
     ast.MatchMapping: "rest",
 }
+_NAMING = {*NAME_FIELD, ast.Global, ast.Nonlocal}
+_SCOPES = {*get_args(Function | Comprehension), ast.ClassDef}
+_SCOPING = {*_SCOPES, ast.comprehension, ast.NamedExpr}

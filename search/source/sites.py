@@ -136,7 +136,7 @@ class _Finder:
             yield Site(tile.name, value, kernel.name, origin.lineno, "tile", choices, write, last_axis=tile.last_axis)
 
     def _has_dot(self, kernel: ast.FunctionDef) -> bool:
-        return any(self.program.called(node) == TL + "dot" for node in self.program.bodies(kernel))
+        return any(type(n) is ast.Call and self.program.called(n) == TL + "dot" for n in self.program.bodies(kernel))
 
     def _number(self, node: ast.expr, offset: int = 0) -> Callable[[Value], Edit]:
         return lambda value: self.text.replace(node, str(int(value or 0) + offset))
@@ -209,7 +209,7 @@ class _Finder:
 
     def _hint_sites(self, kernel: ast.FunctionDef) -> Iterator[Site]:
         numbers: Counter[str] = Counter()
-        calls = [node for node in ast.walk(kernel) if isinstance(node, ast.Call)]
+        calls = [node for node in self.program.under(kernel) if isinstance(node, ast.Call)]
         for call in sorted(calls, key=lambda call: (call.lineno, call.col_offset)):
             access = self.program.called(call).removeprefix(TL)
             if access not in _HINTS:

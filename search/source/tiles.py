@@ -16,6 +16,7 @@ _SHAPE_ARGUMENT = {
     "make_block_ptr": ("block_shape", 4),
     "make_tensor_descriptor": ("block_shape", 3),
 }
+_TELLING = {ast.Call, ast.AugAssign, ast.BinOp, ast.Subscript}
 _RANGES = {"builtins.range", TL + "range", TL + "static_range"}
 
 
@@ -55,9 +56,10 @@ class _Finder:
     def __init__(self, program: Program, kernel: ast.FunctionDef) -> None:
         self.program = program
         self.kernel = kernel
-        self.nodes = program.bodies(kernel)
+        self.nodes = [node for node in program.bodies(kernel) if type(node) in _TELLING]
         self.inside = set(self.nodes)
         self.shapes = [shape for node in self.nodes if (shape := self._shape(node))]
+        self._sizes = set(map(self.identity, self.sizes()))
         self.steps = [root for node in self.nodes for step in self._steps(node) for root in self.roots(step)]
         self.last_axes = [root for size in self._last_axes() for root in self.roots(size)]
 
@@ -103,11 +105,15 @@ class _Finder:
         match node:
             case ast.Call(args=[_, _, step]) if self.program.called(node) in _RANGES:
                 return [step]
-            case ast.AugAssign(op=ast.Add(), value=step) if not self._is_data(step):
+            case ast.AugAssign(op=ast.Add(), value=step) if self._is_size(step) and not self._is_data(step):
                 return [step]
             case ast.BinOp(left, ast.Mult(), right):
-                return [size for size, index in ((left, right), (right, left)) if self._counts(index)]
+                pairs = ((left, right), (right, left))
+                return [size for size, index in pairs if self._is_size(size) and self._counts(index)]
         return []
+
+    def _is_size(self, node: ast.expr) -> bool:
+        return not self._sizes.isdisjoint(map(self.identity, self.roots(node)))
 
     def _is_data(self, node: ast.expr) -> bool:
         return any(self.program.called(other) == TL + "load" for other in self.program.reach(node))
