@@ -7,6 +7,7 @@ from search.analysis.errors import NotApplicable
 from search.analysis.index import Index
 from search.analysis.kernel import Kernel
 from search.analysis.polynomial import Polynomial, expand
+from search.source.inert import is_bare_string
 from search.source.origins import entries
 from search.source.program import Launch, passed
 from search.source.scopes import default_of
@@ -35,36 +36,64 @@ class Host:
         return value
 
     def resolve(self, node: ast.expr) -> ast.expr:
-        """The expression behind a name that is assigned once."""
+        """The expression behind a name, where only one assignment can have given it its value."""
         for _ in range(8):
-            writes = self._program.binding[node].writes if node in self._program.binding else []
-            if len(writes) != 1 or not (value := self._program.assigned(writes[0])):
+            if not ((write := self._last_write(node)) and (value := self._program.assigned(write))):
                 break
             node = value
         return node
 
+    def is_grid_local(self, node: ast.AST) -> bool:
+        """Whether a name belongs to the grid function."""
+        return node in self._program.binding and self._program.binding[node].scope.node is self._grid_function
+
+    def _last_write(self, node: ast.expr) -> ast.AST | None:
+        program = self._program
+        writes = program.binding[node].writes if node in program.binding else []
+        if len(writes) < 2:
+            return next(iter(writes), None)
+        scope = next(outer for outer in program.ancestors(node) if outer in program.scopes)
+        earlier = [
+            write for write in writes if program.holds(scope, write) and getattr(write, "lineno", 0) < node.lineno
+        ]
+        in_loop = any(isinstance(outer, ast.For | ast.While) for outer in program.ancestors(node))
+        if not earlier or in_loop or isinstance(earlier[-1], ast.arg):
+            return None
+        block = self.kernel.block_of(self.kernel.flow.statement(earlier[-1]))
+        return earlier[-1] if any(program.holds(statement, node) for statement in block) else None
+
+    @cached_property
+    def _grid_function(self) -> ast.Lambda | ast.FunctionDef | None:
+        node = self.resolve(self.launch.grid)
+        function = self._last_write(node) or node
+        return function if isinstance(function, ast.Lambda | ast.FunctionDef) else None
+
     @cached_property
     def grid(self) -> list[ast.expr]:
-        """The number of programs along each axis. It may mention `meta["NAME"]`."""
-        node = self.resolve(self.launch.grid)
-        function = self._program.definition(node)
-        body = node.body if isinstance(node, ast.Lambda) else node
-        if function and len(function.body) == 1 and isinstance(function.body[0], ast.Return):
-            body = function.body[0].value or body
+        """The number of programs along each axis. It may mention `meta["NAME"]` and the grid function's locals."""
+        match self._grid_function:
+            case ast.Lambda(body=body):
+                pass
+            case ast.FunctionDef(body=[*steps, ast.Return(ast.expr() as body)]) if all(map(_is_step, steps)):
+                pass
+            case _:
+                body = self.launch.grid
+        body = self.resolve(body)
         if not isinstance(body, ast.Tuple | ast.List) or any(isinstance(size, ast.Starred) for size in body.elts):
             raise NotApplicable(f"the grid on line {self.call.lineno} is not written out as a tuple")
         for name in ast.walk(body):
             writes = self._program.binding[name].writes if name in self._program.binding else []
-            if any(body.lineno < getattr(write, "lineno", 0) < self.call.lineno for write in writes):
+            if not self._grid_function and any(
+                body.lineno < getattr(write, "lineno", 0) < self.call.lineno for write in writes
+            ):
                 raise NotApplicable(f"{ast.unparse(name)} changes between the grid and the launch")
         return body.elts
 
     def meta_key(self, node: ast.AST) -> str:
         """`NAME` for a grid function's `meta["NAME"]`."""
         match node:
-            case ast.Subscript(ast.Name() as table, ast.Constant(value=str(key))) if table in self._program.binding:
-                binding, grid = self._program.binding[table], self.resolve(self.launch.grid)
-                return key if binding.scope.node in (grid, self._program.definition(grid)) else ""
+            case ast.Subscript(table, ast.Constant(value=str(key))) if self.is_grid_local(table):
+                return key
         return ""
 
     def size(self, node: ast.expr) -> Polynomial:
@@ -136,6 +165,10 @@ class Host:
                 top, bottom = self.size(whole), self.size(part)
                 return top.divided(bottom) or ceiling(top - bottom + Polynomial.of(1), bottom)
         return Polynomial.of(ast.unparse(node))
+
+
+def _is_step(statement: ast.stmt) -> bool:
+    return is_bare_string(statement) or (isinstance(statement, ast.Assign) and type(statement.targets[0]) is ast.Name)
 
 
 def ceiling(whole: Polynomial, part: Polynomial) -> Polynomial:

@@ -108,16 +108,18 @@ class Rewrite(Editor):
 
     def grid(self, host: Host) -> list[str]:
         """The grid's sizes, valid just before the launch. A tile size that they share with the launch gets a name."""
-        copy = Editor(self.kernel.program, self.kernel.text)
-        for node in (node for size in host.grid for node in ast.walk(size)):
-            if isinstance(node, ast.expr) and (key := host.meta_key(node)):
-                value = host.required(key)
-                if not isinstance(value, ast.Name) and value not in self._named:
-                    self._named[value] = self.fresh(key.lower())
-                    self.before(host.statement, f"{self._named[value]} = {self.of(value)}")
-                    self.pass_value(host, key, self._named[value])
-                copy.replace(node, self._named.get(value) or self.of(value))
-        return [copy.of(size) for size in host.grid]
+
+        def spell(node: ast.expr) -> str | None:
+            if not (key := host.meta_key(node)):
+                return _inlined(host, node, spell) if host.is_grid_local(node) else None
+            value = host.required(key)
+            if not isinstance(value, ast.Name) and value not in self._named:
+                self._named[value] = self.fresh(key.lower())
+                self.before(host.statement, f"{self._named[value]} = {self.of(value)}")
+                self.pass_value(host, key, self._named[value])
+            return self._named.get(value) or self.of(value)
+
+        return [_spelled(host, size, spell) for size in host.grid]
 
     def named_on_host(self, host: Host, name: str, value: str) -> str:
         """A host variable with this value, so that the grid and the arguments follow one knob."""
@@ -158,16 +160,11 @@ def _freeze(old: Editor, host: Host) -> None:
     """Write out a fallback's knobs, so that tuning the other launch does not reach it through a shared variable."""
     program = host.kernel.program
 
-    def frozen(node: ast.expr) -> str:
-        copy = Editor(program, host.kernel.text)
-        for inner in ast.walk(node):
-            if not isinstance(inner, ast.expr):
-                continue
-            if key := host.meta_key(inner):
-                copy.replace(inner, frozen(host.required(key)))
-            elif (value := host.resolve(inner)) is not inner and is_arithmetic(value):
-                copy.replace(inner, frozen(value))
-        return copy.of(node)
+    def spell(node: ast.expr) -> str | None:
+        if key := host.meta_key(node):
+            return _spelled(host, host.required(key), spell)
+        is_knob = host.resolve(node) is not node and is_arithmetic(host.resolve(node))
+        return _inlined(host, node, spell) if is_knob or host.is_grid_local(node) else None
 
     def is_arithmetic(node: ast.expr) -> bool:
         if isinstance(node, ast.Call) and host.kernel.op(node) not in ("cdiv", "minimum", "maximum", "next_power_of_2"):
@@ -180,10 +177,26 @@ def _freeze(old: Editor, host: Host) -> None:
     if any(keyword.arg is None for keyword in host.call.keywords):
         return
     with suppress(NotApplicable):
-        sizes = [frozen(size) for size in host.grid]
-        old.replace(host.launch.grid, _tuple(sizes))
+        old.replace(host.launch.grid, _tuple([_spelled(host, size, spell) for size in host.grid]))
         for value in [*host.call.args, *(keyword.value for keyword in host.call.keywords)]:
-            old.replace(value, frozen(value))
+            old.replace(value, _spelled(host, value, spell))
+
+
+def _spelled(host: Host, root: ast.expr, spell: Callable[[ast.expr], str | None]) -> str:
+    """A host expression's text, with each part that `spell` has an answer for replaced."""
+    copy, pending = Editor(host.kernel.program, host.kernel.text), list[ast.AST]([root])
+    for node in pending:
+        if isinstance(node, ast.expr) and (text := spell(node)):
+            copy.replace(node, text)
+        else:
+            pending += ast.iter_child_nodes(node)
+    return copy.of(root)
+
+
+def _inlined(host: Host, name: ast.expr, spell: Callable[[ast.expr], str | None]) -> str:
+    if (value := host.resolve(name)) is name:
+        raise NotApplicable(f"line {name.lineno}: the grid function uses {ast.unparse(name)} in a way of its own")
+    return _spelled(host, value, spell)
 
 
 def _tuple(sizes: Sequence[str]) -> str:

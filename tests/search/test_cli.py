@@ -15,6 +15,8 @@ from tests.support import RELU, ROOT, SEED, khone
     ("arguments", "says"),
     [
         (["run", "no_such_task"], "rmsnorm"),
+        (["run"], "--all"),
+        (["run", "--all", "--shape", "4x4"], "one task"),
         (["run", "rmsnorm", "--shape", "4x0"], "--shape"),
         (["run", "rmsnorm", "--sampler", "best"], "evolve"),
         (["run", "rmsnorm", "--time", "nan"], "--time"),

@@ -13,6 +13,7 @@ import pytest
 
 from harness import evaluate
 from search import khash
+from search.moves import MOVES
 from tests.gallery.exhibit import edited
 from tests.support import RELU, SEED, descendants, is_running, khone, start, study_trials, wait_for
 
@@ -172,3 +173,17 @@ def test_a_run_on_a_gpu_times_every_trial_beside_the_baselines(tmp_path):
         if row["status"] == "ok":
             assert row["throughput"] == pytest.approx(2 * (2 * 8192 + 1) * 4096 / row["latency_us"] / 1e3)
     assert_study_agrees(tmp_path)
+
+
+def test_several_tasks_each_get_a_run_folder(tmp_path):
+    run = khone("run", "rope", RELU, "--device", "cpu", "--trials", 12, "--knobs-only", "--out", tmp_path, "--json")
+    assert [(summary["task"], summary["trials"]) for summary in json.loads(run.stdout)] == [("rope", 12), ("relu", 12)]
+    assert {row["move"] for row in rows(tmp_path / "rope")}.isdisjoint(m.name for m in MOVES if m.structural)
+
+
+@pytest.mark.gpu
+def test_a_seed_that_overflows_gets_wider_offsets(tmp_path):
+    (tmp_path / "k.py").write_text(edited((RELU.parent / "invert/kernel.py").read_text(), ".to(tl.int64)", ""))
+    run = khone("run", RELU.parent / "invert", "--kernel", tmp_path / "k.py", "--trials", 2, "--out", tmp_path / "out")
+    assert run.returncode == 0, run.stderr
+    assert [(row["move"], row["leader"]) for row in rows(tmp_path / "out")] == [("seed", False), ("int64", True)]

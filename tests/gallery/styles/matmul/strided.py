@@ -32,7 +32,9 @@ def run(a, b):
     c = torch.empty((M, N), device=a.device, dtype=a.dtype)
 
     def grid(meta):
-        return (triton.cdiv(M, meta["TM"]) * triton.cdiv(N, meta["TN"]),)
+        down = triton.cdiv(M, meta["TM"])
+        across = triton.cdiv(N, meta["TN"])
+        return (down * across,)
 
     sa, sb, sc = a.stride(), b.stride(), c.stride()
     product[grid](a, b, c, M, N, K, sa[0], sa[1], sb[0], sb[1], sc[0], sc[1], TM=64, TN=64, TK=64)

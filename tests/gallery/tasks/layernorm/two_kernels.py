@@ -37,6 +37,8 @@ def run(x, gain, bias):
     if M not in _scratch:
         _scratch[M] = torch.empty(M, 2, device=x.device)
     y = torch.empty_like(x)
-    moments[(M,)](x, _scratch[M], N, STEP=1024)
-    normalise[(M, triton.cdiv(N, 1024))](x, _scratch[M], gain, bias, y, N, STEP=1024)
+    grid = (M,)
+    moments[grid](x, _scratch[M], N, STEP=1024)
+    grid = (M, triton.cdiv(N, 1024))
+    normalise[grid](x, _scratch[M], gain, bias, y, N, STEP=1024)
     return y

@@ -1,0 +1,161 @@
+import asyncio
+import re
+from random import Random
+
+import pytest
+
+from harness import Harness, Status, load_task
+from search import khash, knobs
+from search.moves import MOVES, allowed
+from search.source.sites import knob_values, with_knobs
+from tests.gallery.exhibit import edited
+from tests.mutants import KERNELS, STRUCTURAL, chain, judge, singles
+
+MOVE = {move.name: move for move in MOVES}
+SOURCE = {exhibit.name.removeprefix("seed/"): exhibit.source for exhibit in KERNELS}
+TASK = {exhibit.name.removeprefix("seed/"): exhibit.task for exhibit in KERNELS}
+# The chains that win on an H100, and others in which a move opens the way for the next.
+CHAINS = [
+    ("rmsnorm", "whole_row rows drop_masks constexpr"),
+    ("rmsnorm/early_return", "vector_accumulator whole_row rows persistent reciprocal"),
+    ("softmax", "rows reciprocal constexpr drop_masks exp2"),
+    ("softmax", "tile_row exp2 pipeline unroll"),
+    ("sum/pointer_walk", "pin_config while_to_for vector_accumulator whole_row"),
+    ("matmul", "drop_masks descriptors tile_run constexpr flatten"),
+    ("matmul/strided", "align descriptors persistent grouped flatten dot_accumulate"),
+    ("attention/transposed_keys", "descriptors exp2 drop_masks persistent"),
+]
+
+
+def moved(name, moves):
+    source = SOURCE.get(name, name)
+    for move in moves.split():
+        source = MOVE[move].apply(source)[0]
+    return source
+
+
+def tuned_part(source):
+    return re.split(r"def \w+_fallback|def run", source)[0]
+
+
+def assert_right(task, mutants, device):
+    verdicts = asyncio.run(judge(task, list(mutants.values()), device))
+    # A tile that grew past shared memory is the knob's doing, and the compiler says so.
+    assert {
+        n: v.reason
+        for n, v in zip(mutants, verdicts, strict=True)
+        if v.status not in (Status.OK, Status.OUT_OF_RESOURCES)
+    } == {}
+    assert any(verdict.ok for verdict in verdicts)
+
+
+@pytest.mark.parametrize("exhibit", KERNELS, ids=lambda exhibit: exhibit.name)
+def test_each_move_alone_and_in_random_chains_keeps_the_result(exhibit):
+    random = Random(exhibit.name)
+    assert_right(exhibit.task, singles(exhibit.source) | dict(chain(exhibit.source, random) for _ in range(2)), "cpu")
+
+
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.internals), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+@pytest.mark.parametrize(("name", "moves"), CHAINS)
+def test_moves_compose(name, moves, device):
+    assert_right(TASK[name], {moves: moved(name, moves)}, device)
+
+
+@pytest.mark.parametrize("move", STRUCTURAL, ids=lambda move: move.name)
+def test_a_move_is_tested_on_several_kernels_and_keeps_their_comments(move):
+    bases = [
+        *SOURCE.values(),
+        *(moved(name, " ".join(moves.split()[:at])) for name, moves in CHAINS for at in (1, 2, 3)),
+    ]
+    pairs = [(base, variant) for base in bases for variant in move.variants(base)]
+    assert len({base for base, _ in pairs}) >= (1 if move.name == "reuse_loads" else 2)
+    for base, variant in pairs:
+        assert set(re.findall(r"(?m)^ *(# .*)", base)) <= set(re.findall(r"# .*", variant))
+
+
+@pytest.mark.parametrize("layout", [("    ", "\t"), ("\n", "\r\n"), ("import torch", "\ufeff# é\nimport torch")])
+def test_layout_does_not_change_what_a_move_does(layout):
+    for name, moves in CHAINS[:1] + CHAINS[-2:]:
+        assert khash(moved(SOURCE[name].replace(*layout), moves)) == khash(moved(name, moves))
+
+
+def test_a_whole_row_is_loaded_once_behind_its_guard():
+    source = moved("layernorm", "whole_row")
+    assert ("for " in tuned_part(source), tuned_part(source).count("tl.load(x_ptr")) == (False, 1)
+    assert "if 0 < N <= 32768:" in source
+    assert {site["kernel"] for site in knobs(source)["sites"]} == {"layernorm_kernel"}
+
+
+def test_tuning_never_reaches_the_fallback():
+    source = moved("matmul", "descriptors")
+    fallback = source[source.index("    else:") :]
+    assert with_knobs(source, {"BLOCK_M": 256, "num_warps": 8}).endswith(fallback)
+    assert "BLOCK_M=64" in fallback
+
+
+def test_moves_open_new_knobs():
+    opened = knob_values(moved("matmul", "persistent grouped unroll pipeline"))
+    assert opened.items() >= {"programs_per_sm": 1, "group": 8, "loop1_unroll": 2, "loop1_stages": 3}.items()
+    assert knob_values(moved("rmsnorm", "whole_row rows tile_run")).items() >= {"ROWS": 1024, "RUN": 4}.items()
+
+
+@pytest.mark.internals
+@pytest.mark.parametrize(
+    ("name", "moves", "flag", "before", "after"),
+    [("rmsnorm", "drop_masks", "masked", True, False), ("matmul", "descriptors", "tma", False, True)],
+)
+def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
+    async def flags():
+        with Harness(load_task(name), "cpu") as harness:
+            await harness.start()
+            return [(await harness.build(moved(name, m), harness.survey.timed_shapes[0])).flags for m in ("", moves)]
+
+    assert [flag in found for found in asyncio.run(flags())] == [before, after]
+
+
+@pytest.mark.parametrize(
+    ("name", "move", "change", "says"),
+    [
+        ("cumsum", "vector_accumulator", (), "does not otherwise read"),
+        ("cumsum", "rows", ("range(0, N,", "range(0, N - tl.program_id(0),"), "control flow"),
+        ("sum", "while_to_for", ("offset += BLOCK", "offset += BLOCK\n        total += offset"), "not a plain count"),
+        ("sum", "while_to_for", ("row, total)", "row, total + offset)"), "not a plain count"),
+        (
+            "relu/kernel",
+            "drop_masks",
+            ("triton.cdiv(x.numel(), 1024),", "triton.cdiv(x.numel(), 1024) + 1,"),
+            "no mask",
+        ),
+        ("relu/kernel", "constexpr", ("x, 0.0)", "x, n.to(tl.float32))"), "no integer"),
+        ("rmsnorm/aliases", "reuse_loads", (", n > j, 0))", ", n > j + 1, 0))", "n > j, 1.0", "j < 3, 1.0"), "nothing"),
+        ("kv_gather", "hoist", ("values = ", "tl.load(out_ptr)\n        values = "), "no loop"),
+        ("softmax", "tile_row", ("tl.sum(numerator", "tl.cumsum(numerator"), "a tile at a time"),
+        ("softmax/persistent", "persistent", (), "already"),
+        ("relu/autotuned", "rows", (), "pin_config"),
+        ("row_max/kernel", "rows", (), "two axes"),
+        (
+            "matmul",
+            "descriptors",
+            ("K), other=0.0", "K), other=1.0", "N), other=0.0", "N), other=1.0", "< M) & (cols", "> 0) & (cols"),
+            "no 2-D",
+        ),
+    ],
+)
+def test_a_move_refuses_where_it_would_be_wrong(name, move, change, says):
+    assert says in MOVE[move].why_not(edited(SOURCE[name], *change))
+
+
+def test_an_invariant_load_leaves_its_loop():
+    source = moved(edited(SOURCE["kv_gather"], "values = ", "values = tl.load(table_ptr) * 0 + "), "hoist")
+    assert source.index("tl.load(table_ptr)") < source.index("for start")
+    assert_right(TASK["kv_gather"], {"hoist": source}, "cpu")
+
+
+def test_lossy_moves_are_off_and_still_face_the_tolerance():
+    assert {move.name for move in allowed(lossy=True)} - {move.name for move in allowed()} == {"tf32", "approximate"}
+    assert not any(move.structural for move in allowed(structural=False))
+    verdicts = asyncio.run(judge(TASK["sgemm/kernel"], MOVE["tf32"].apply(SOURCE["sgemm/kernel"]), "cpu"))
+    assert [verdict.status for verdict in verdicts] == [Status.OK, Status.WRONG]
+    assert_right(TASK["layernorm/two_kernels"], {"": moved("layernorm/two_kernels", "approximate")}, "cpu")
