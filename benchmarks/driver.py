@@ -6,11 +6,15 @@ nothing hides a driver that slows down as the run grows.
 
 import asyncio
 import resource
+import shutil
+import statistics
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from harness import Figures, Harness, Status, Verdict, load_task
 from harness.compile.build import Build
@@ -18,8 +22,9 @@ from harness.verdict import Shape
 from search import load_trace
 from search.driver import Driver, Options
 
-_TRIALS = 10_000
-_WINDOW = 900
+T = TypeVar("T")
+
+_STRETCH = 300
 
 
 def _figures(source: str, shape: Shape) -> Figures:
@@ -35,6 +40,9 @@ class Instant(Harness):
 
     async def warm_up(self) -> None:
         pass
+
+    async def aside(self, function: Callable[[str], T], argument: str) -> T:
+        return function(argument)
 
     async def build(self, source: str, shape: Shape, limit_s: float = 0) -> Build:
         return Build()
@@ -56,18 +64,29 @@ def run(folder: Path, trials: int) -> None:
     asyncio.run(driver.run())
 
 
-def main(folder: Path) -> None:
-    run(folder, _TRIALS)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
-    elapsed = load_trace(folder)["elapsed_s"].to_pylist()
-    early, late = (1e3 * (elapsed[at - 1] - elapsed[at - 1 - _WINDOW]) / _WINDOW for at in (1_000, _TRIALS))
-    print(f"a trial costs {early:.1f} ms at 1,000 trials and {late:.1f} ms at {_TRIALS:,}: {late / early:.2f}×")
-    print(f"the driver peaked at {peak / 1e6:.0f} MB")
+def ms_per_trial(folder: Path, trials: int) -> float:
+    """Over the next stretch of a copy of the run."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(folder, scratch, dirs_exist_ok=True)
+        run(Path(scratch), trials + _STRETCH)
+        elapsed = load_trace(scratch)["elapsed_s"].to_pylist()
+    return float(1e3 * (elapsed[-1] - elapsed[trials]) / (_STRETCH - 1))
+
+
+def main(scratch: Path) -> None:
+    folders = {count: scratch / str(count) for count in (1_000, 10_000)}
+    for count, folder in folders.items():
+        run(folder, count)
+    print(f"the driver peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:.0f} MB")
+    # The two take turns, since a shared machine's speed drifts by more than the effect.
+    rounds = [[ms_per_trial(folder, count) for count, folder in folders.items()] for _ in range(3)]
+    early, late = map(statistics.median, zip(*rounds, strict=True))
+    print(f"a trial costs {early:.1f} ms at 1,000 trials and {late:.1f} ms at 10,000: {late / early:.2f}×")
     began = time.monotonic()
-    run(folder, _TRIALS + 1)
-    print(f"resuming took {time.monotonic() - began:.1f} s")
+    run(folders[10_000], 10_001)
+    print(f"resuming at 10,000 took {time.monotonic() - began:.1f} s")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

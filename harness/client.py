@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from harness.card import typical_card
 from harness.compile.build import Build
@@ -18,6 +19,8 @@ from harness.workers.environment import cores, has_cuda_driver, memory_bytes
 from harness.workers.pool import Pool
 from harness.workers.spawner import spawner
 from harness.workers.worker import Worker
+
+T = TypeVar("T")
 
 DEVICES = ("auto", "cuda", "cpu")
 DEFAULT_TARGET = "sm_90"
@@ -44,6 +47,7 @@ class Harness:
         # The GPU worker and the driver each keep a core busy.
         size = cores() - 2 if cores() > 4 else cores()
         self._builders = Pool(partial(Worker, "builder", False, min(self._memory // 4, 8 << 30)), min(size, 32))
+        self._helpers = Pool(partial(Worker, "helper", False, self._memory), 2 if cores() > 4 else 0)
         self._judges = self._judge_pool("gpu")
         self._builds = 0
         try:
@@ -62,6 +66,7 @@ class Harness:
 
     def __exit__(self, *_: object) -> None:
         self._builders.close()
+        self._helpers.close()
         self._judges.close()
 
     @property
@@ -88,6 +93,15 @@ class Harness:
             for shape in self.survey.timed_shapes:
                 await self._judge("prepare", shape)
         self._judges.fill(spares=1)
+
+    async def aside(self, function: Callable[[str], T], argument: str) -> T:
+        """A pure function's result, from a spare core if there is one: while the driver computes, the GPU waits."""
+        if self._helpers.size:
+            async with self._helpers.lease() as worker:
+                result: T | Verdict = await worker.call("apply", (function, argument), self.timeout)
+            if not isinstance(result, Verdict):
+                return result
+        return function(argument)
 
     async def build(self, source: str, shape: Shape, limit_s: float = math.inf) -> Build | Verdict:
         """Compile the candidate's launches for one shape into the cache."""

@@ -15,8 +15,7 @@ from search.record.recorder import Recorder
 from search.record.trial import Trial
 from search.schedule import Schedule
 from search.seen import Seen
-from search.source.canonical import khash
-from search.source.sites import knob_values
+from search.source.fingerprint import fingerprint
 
 _BUILD_LIMIT_S = 20
 
@@ -34,7 +33,10 @@ class Loop:
     async def attempt(self, proposal: Proposal, propose_s: float = 0.0) -> Trial:
         """Take one candidate through every stage that it survives."""
         source, shape, record = proposal.source, proposal.shape, self.recorder.record
-        trial = _unjudged(proposal, propose_s)
+        digest, knobs, hash_s = await self.harness.aside(fingerprint, source)
+        trial = Trial(
+            -1, **vars(proposal), khash=digest, status=Status.OK, knobs=knobs, propose_s=propose_s, hash_s=hash_s
+        )
 
         key = (shape, "khash", trial.khash)
         if proposal.parents and (original := await self.seen.original(key)) is not None:
@@ -100,13 +102,6 @@ class Loop:
                 self._in_flight -= 1
             # A run of duplicates never waits on anything, and would shut out the other lanes.
             await asyncio.sleep(0)
-
-
-def _unjudged(proposal: Proposal, propose_s: float) -> Trial:
-    began = time.monotonic()
-    digest, knobs = khash(proposal.source), knob_values(proposal.source)
-    times = {"propose_s": propose_s, "hash_s": time.monotonic() - began}
-    return Trial(trial=-1, khash=digest, knobs=knobs, status=Status.OK, **vars(proposal), **times)  # type: ignore[arg-type]
 
 
 def _duplicate(trial: Trial, original: int, by: str) -> Trial:

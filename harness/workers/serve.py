@@ -3,6 +3,7 @@
 import os
 import socket
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from harness import triton_internals
@@ -13,7 +14,23 @@ from harness.verdict import Refusal, Status, Verdict
 from harness.workers.stage import PROGRESS
 from harness.workers.wire import Reply, Stage, pack, receive
 
-_ROLES: dict[str, type[Builder | Judge]] = {"builder": Builder, "gpu": GpuJudge, "interpreter": InterpreterJudge}
+
+class Helper:
+    """Runs the driver's own pure functions, and never a candidate."""
+
+    def apply(self, function: Callable[[str], object], argument: str) -> object:
+        return function(argument)
+
+    def is_healthy(self) -> bool:
+        return True
+
+
+_ROLES: dict[str, type[Builder | Judge | Helper]] = {
+    "builder": Builder,
+    "gpu": GpuJudge,
+    "interpreter": InterpreterJudge,
+    "helper": Helper,
+}
 
 
 def preload() -> None:

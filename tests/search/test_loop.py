@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from harness import load_task
 from search import load_trace
 from search.driver import Driver, Options
@@ -29,7 +31,10 @@ def run_script(folder, sources, seed=TASK.seed, **options):
     return summary, [by_source[source] for source in sources]
 
 
-def test_both_kinds_of_duplicate_point_to_the_original_and_are_not_judged(tmp_path):
+@pytest.mark.parametrize("cores", [2, 5])
+def test_both_kinds_of_duplicate_point_to_the_original_and_are_not_judged(tmp_path, monkeypatch, cores):
+    # With cores to spare, hashing moves out of the driver.
+    monkeypatch.setattr("harness.client.cores", lambda: cores)
     renamed = TASK.seed.replace("x_ptr", "source") + "# a comment\n"
     staged = edited(TASK.seed, "BLOCK=1024", "BLOCK=1024, num_stages=5")
     other_grid = edited(TASK.seed, "1024),)", "1024) + 1,)")

@@ -16,7 +16,7 @@ SOURCE = {exhibit.name.removeprefix("seed/"): exhibit.source for exhibit in KERN
 TASK = {exhibit.name.removeprefix("seed/"): exhibit.task for exhibit in KERNELS}
 # The chains that win on an H100, and others in which a move opens the way for the next.
 CHAINS = [
-    ("rmsnorm", "whole_row rows drop_masks constexpr"),
+    ("rmsnorm", "whole_row rows constexpr drop_masks"),
     ("rmsnorm/early_return", "vector_accumulator whole_row rows persistent reciprocal"),
     ("softmax", "rows reciprocal constexpr drop_masks exp2"),
     ("softmax", "tile_row exp2 pipeline unroll"),
