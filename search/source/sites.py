@@ -22,7 +22,8 @@ TRITON_DEFAULTS: dict[Kind, int] = {"num_warps": 4, "num_stages": 3}
 # ptxas refuses a cache modifier and an eviction policy on one access, so the two share a knob.
 _HINTS: dict[str, tuple[Value, ...]] = {
     "load": (None, "evict_first", "evict_last", ".ca", ".cg"),
-    "store": (None, "evict_first", "evict_last", ".cg", ".cs", ".wt"),
+    # `evict_last` on a store reads 1 to 2% faster only because more of the output is still in L2 when the clock stops.
+    "store": (None, "evict_first", ".cg", ".cs", ".wt"),
 }
 _HINT_KEYWORDS = ("eviction_policy", "cache_modifier")
 

@@ -23,7 +23,8 @@ CHAINS = [
     ("sum/pointer_walk", "pin_config while_to_for vector_accumulator whole_row"),
     ("matmul", "drop_masks descriptors tile_run constexpr flatten"),
     ("matmul/strided", "align descriptors persistent grouped flatten dot_accumulate"),
-    ("attention/transposed_keys", "descriptors exp2 drop_masks persistent"),
+    ("attention", "constexpr drop_masks exp2 reciprocal"),
+    ("attention/transposed_keys", "descriptors exp2 reciprocal persistent"),
 ]
 
 
