@@ -38,7 +38,7 @@ class Instant(Harness):
         self.survey = replace(self.survey, timed=True, device="no device")
         return failed
 
-    async def warm_up(self) -> None:
+    async def warm_up(self, seed: str) -> None:
         pass
 
     async def aside(self, function: Callable[[str], T], argument: str) -> T:

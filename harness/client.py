@@ -86,12 +86,13 @@ class Harness:
         self.survey = found
         return None
 
-    async def warm_up(self) -> None:
-        """Get ready for many candidates: every compile worker, the inputs and answers, and a spare judge."""
+    async def warm_up(self, seed: str) -> None:
+        """Get ready for many candidates: the compile workers, the inputs and answers, and a spare judge."""
         self._builders.fill()
-        if self.survey.timed:
-            for shape in self.survey.timed_shapes:
-                await self._judge("prepare", shape)
+        shapes, timed = self.survey.timed_shapes, self.survey.timed
+        # A worker's first compile is its slowest, and the seed is about to be needed on every shape.
+        ahead = self._build_all(seed, shapes[1:] + self.survey.check_shapes * timed, urgent=False)
+        await asyncio.gather(ahead, *(self._judge("prepare", shape) for shape in shapes if timed))
         self._judges.fill(spares=1)
 
     async def aside(self, function: Callable[[str], T], argument: str) -> T:

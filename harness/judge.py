@@ -24,7 +24,7 @@ from harness.verdict import Figures, Refusal, Shape, Status, Verdict
 T = TypeVar("T")
 
 # After so many samples, stop if the best of them is this many times the time to beat.
-_GIVE_UP = {2: 1.05, 4: 1.005, 8: 0.0}
+_GIVE_UP = {2: 1.02, 4: 0.999, 8: 0.0}
 _GATE_SAMPLES = 3
 _VERDICT_SAMPLES = 30
 _STEADY_SPREAD = 0.005

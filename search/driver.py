@@ -88,7 +88,7 @@ class Driver:
             elif error := work.exception():
                 with suppress(DiskFull):
                     self._publish()
-                raise _first_leaf(error)
+                raise error
             return self._close()
 
     async def _work(self) -> None:
@@ -110,7 +110,7 @@ class Driver:
         random.seed(f"{options.random_seed} {recorder.count}")
         self._loop, self._phase = loop, "judging the seed"
         if loop.has_room():
-            _, failed = await asyncio.gather(self.harness.warm_up(), loop.plant(self.seed))
+            _, failed = await asyncio.gather(self.harness.warm_up(self.seed), loop.plant(self.seed))
             if failed:
                 self.summary = self._failed(Verdict(failed.status, failed.reason), "the seed")
                 return
@@ -189,7 +189,3 @@ def _on_signals(handler: Callable[[], object]) -> None:
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, handler)
-
-
-def _first_leaf(error: BaseException) -> BaseException:
-    return _first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

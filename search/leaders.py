@@ -37,6 +37,8 @@ class Leaders:
         self._margin = _MARGIN if harness.survey.timed else _UNTIMED_MARGIN
         self._turns: dict[Shape, Turns] = defaultdict(Turns)
         self._passed: set[str] = set()
+        self.contests = 0
+        """How many duels or gates are under way."""
         self.seeds: dict[Shape, Trial] = {}
         self.best: dict[Shape, Trial] = {}
 
@@ -55,7 +57,11 @@ class Leaders:
             async with self._turns[trial.shape].take(rank=trial.cost):
                 if self._looks_faster(trial):
                     began = time.monotonic()
-                    trial = replace(await self._contest(trial), gate_s=time.monotonic() - began)
+                    self.contests += 1
+                    try:
+                        trial = replace(await self._contest(trial), gate_s=time.monotonic() - began)
+                    finally:
+                        self.contests -= 1
                 return record(trial)
         return record(trial)
 

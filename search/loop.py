@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from harness import Harness, Status, Verdict
 from harness.compile.build import Build
-from harness.verdict import Shape
 from search.evolve import Proposal, Sampler
 from search.leaders import Leaders, with_verdict
 from search.moves.int64 import INT64
@@ -18,6 +17,7 @@ from search.seen import Seen
 from search.source.fingerprint import fingerprint
 
 _BUILD_LIMIT_S = 20
+_STRAGGLER_S = 3
 
 
 class Loop:
@@ -27,7 +27,6 @@ class Loop:
         self.schedule = Schedule(harness.survey, harness.task.metric)
         self.stopping = False
         self._limit, self._go_on = math.inf if trials is None else trials, go_on
-        self._in_flight = 0
         recorder.observers += [self.seen.observe, self.leaders.observe, self.schedule.observe, sampler.observe]
 
     async def attempt(self, proposal: Proposal, propose_s: float = 0.0) -> Trial:
@@ -42,7 +41,7 @@ class Loop:
         if proposal.parents and (original := await self.seen.original(key)) is not None:
             return record(_duplicate(trial, original, "khash"))
         with self.seen.claim(key):
-            build = await self.harness.build(source, shape, self._build_limit_s(shape))
+            build = await self.harness.build(source, shape, self._build_limit_s() if proposal.parents else math.inf)
             trial = replace(trial, compile_s=build.seconds)
             if isinstance(build, Verdict):
                 return record(with_verdict(trial, build))
@@ -77,31 +76,46 @@ class Loop:
 
     async def search(self) -> None:
         """Keep enough candidates in flight that neither the compile workers nor the GPU wait."""
-        async with asyncio.TaskGroup() as lanes:
-            for _ in range(self.harness.parallelism * 3 // 2):
-                lanes.create_task(self._lane())
-
-    def _build_limit_s(self, shape: Shape) -> float:
-        """A mutant that compiles this much slower than the seed is spilling, and would hold a worker for nothing."""
-        seed = self.leaders.seeds.get(shape)
-        return _BUILD_LIMIT_S + 10 * seed.compile_s if seed else math.inf
+        flying: set[asyncio.Task[Trial]] = set()
+        try:
+            while True:
+                while len(flying) < self.harness.parallelism * 3 // 2 and (started := self._start(len(flying))):
+                    flying.add(started)
+                    # Proposing takes a while, and a worker's reply should not wait for a run of proposals.
+                    await asyncio.sleep(0)
+                # Once the gains have ended, a straggler is not worth waiting for.
+                patience = None if self._go_on or self.schedule.gaining() else _STRAGGLER_S
+                done = await _first_done(flying, patience) if flying else set()
+                if not (done or self.leaders.contests):
+                    return
+                flying -= done
+                for task in done:
+                    task.result()
+        finally:
+            for task in flying:
+                task.cancel()
+            await asyncio.gather(*flying, return_exceptions=True)
 
     def has_room(self) -> bool:
-        return self.recorder.count + self._in_flight < self._limit
+        return self.recorder.count < self._limit
 
-    async def _lane(self) -> None:
-        while not self.stopping and self.has_room() and (shape := self.schedule.next_shape(self._go_on)) is not None:
+    def _start(self, flying: int) -> asyncio.Task[Trial] | None:
+        while not self.stopping and self.recorder.count + flying < self._limit:
+            if (shape := self.schedule.next_shape(self._go_on)) is None:
+                break
             began = time.monotonic()
-            if not (proposal := self.sampler.propose(shape)):
-                self.schedule.close(shape)
-                continue
-            self._in_flight += 1
-            try:
-                await self.attempt(proposal, time.monotonic() - began)
-            finally:
-                self._in_flight -= 1
-            # A run of duplicates never waits on anything, and would shut out the other lanes.
-            await asyncio.sleep(0)
+            if proposal := self.sampler.propose(shape):
+                return asyncio.create_task(self.attempt(proposal, time.monotonic() - began))
+            self.schedule.close(shape)
+        return None
+
+    def _build_limit_s(self) -> float:
+        """A mutant that compiles this much slower than the seed is spilling, and would hold a worker for nothing."""
+        return _BUILD_LIMIT_S + 10 * max((seed.compile_s for seed in self.leaders.seeds.values()), default=math.inf)
+
+
+async def _first_done(tasks: set[asyncio.Task[Trial]], timeout: float | None) -> set[asyncio.Task[Trial]]:
+    return (await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]
 
 
 def _duplicate(trial: Trial, original: int, by: str) -> Trial:

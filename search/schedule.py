@@ -36,10 +36,12 @@ class Schedule:
         """No move applies to this shape's candidates."""
         self._open.remove(shape)
 
+    def gaining(self) -> list[Shape]:
+        return [shape for shape in self._open if self._fruitless[shape] < self._patience[shape]]
+
     def next_shape(self, go_on: bool) -> Shape | None:
         """A shape that is still gaining. Once none is: any if `go_on`, else None. One at the limit gets fewer turns."""
-        gaining = [shape for shape in self._open if self._fruitless[shape] < self._patience[shape]]
-        if not (choices := gaining or (self._open if go_on else [])):
+        if not (choices := self.gaining() or (self._open if go_on else [])):
             return None
         shape = min(choices, key=self._started.__getitem__)
         self._started[shape] += _PATIENCE // self._patience[shape]
