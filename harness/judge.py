@@ -1,6 +1,7 @@
 """The workers that check candidates: one on a GPU, which also times them, and one on Triton's interpreter."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
@@ -37,10 +38,13 @@ class Judge:
     def __init__(self) -> None:
         use_exact_settings()
         self._gate = lru_cache(maxsize=4)(lambda task: Gate(Problem(task, self.device)))
-        self._load = lru_cache(maxsize=32)(lambda source, entry: Candidate(source, entry, self.device))
+        self._load = lru_cache(maxsize=8)(self._fresh)
 
     def is_healthy(self) -> bool:
         return True
+
+    def _fresh(self, task: Task, source: str) -> Candidate:
+        return Candidate(source, task.entry, self.device, self._gate(task).problem.recipe)
 
     def _survey(self, task: Task, card: Card, name: str, inputs_for: Callable[[Problem, Shape], Inputs]) -> Survey:
         gate = self._gate(task)
@@ -65,6 +69,7 @@ class Judge:
             work=problem.work,
             layouts=layouts,
             signatures=signatures,
+            model_arguments=pack_layouts(problem.recipe.arguments) if problem.recipe else b"",
         )
 
 
@@ -84,14 +89,15 @@ class InterpreterJudge(Judge):
         return Verdict(Status.OK, shapes=(Figures(shape),))
 
     def gate(self, task: Task, card: Card, source: str, shapes: tuple[Shape, ...], small: bool, full: bool) -> Verdict:
+        candidate = self._candidate(task, card, source)
         if small:
-            self._gate(task).full(self._candidate(task, card, source))
-        return Verdict(Status.OK, shapes=tuple(map(Figures, shapes)))
+            self._gate(task).full(candidate)
+        return Verdict(Status.OK, shapes=tuple(map(Figures, shapes)), weights=candidate.weights)
 
     def _candidate(self, task: Task, card: Card, source: str) -> Candidate:
         self._pretend.card = card
         triton_internals.stand_in_for(card)
-        return Candidate(source, task.entry, self.device)
+        return self._fresh(task, source)
 
     @staticmethod
     def _without_data(problem: Problem, shape: Shape) -> Inputs:
@@ -154,7 +160,7 @@ class GpuJudge(Judge):
             gate = self._gate(task)
             if small:
                 # A fresh module: what goes wrong only on a first call, as under an autotuner, must be seen.
-                gate.full(Candidate(source, task.entry, self.device))
+                gate.full(self._fresh(task, source))
             figures = []
             for shape in shapes:
                 entrant = self._entrant(task, source, shape)
@@ -166,8 +172,10 @@ class GpuJudge(Judge):
                 entrant.require_possible(card)
                 entrant.require_same_speed_on_fresh_data()
                 entrant.check(entrant.fixture.cases[1])
-                figures.append(entrant.figures())
-            return Verdict(Status.OK, shapes=tuple(figures))
+                figures.append(
+                    replace(entrant.figures(), triton_share=entrant.triton_share() if task.is_model else None)
+                )
+            return Verdict(Status.OK, shapes=tuple(figures), weights=self._load(task, source).weights)
 
         return self._fairly(attempt)
 
@@ -188,7 +196,7 @@ class GpuJudge(Judge):
 
     def _entrant(self, task: Task, source: str, shape: Shape) -> Entrant:
         fixture = self._fixtures.get(self._gate(task).problem, shape)
-        return Entrant(fixture, self._stopwatch, self._load(source, task.entry))
+        return Entrant(fixture, self._stopwatch, self._load(task, source))
 
     @staticmethod
     def _sample(field: list[Contestant], rounds: int) -> None:

@@ -1,7 +1,9 @@
 """A task folder, read as text. Its code runs only in workers."""
 
+import ast
 import hashlib
 import os
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +11,14 @@ from typing import Any
 
 from harness.card import Card
 from harness.errors import UsageError
-from harness.source import read_source
+from harness.source import inspect_source, read_source
 from harness.verdict import Shape
 
 BUILT_IN = Path(__file__).resolve().parent.parent / "seed_kernels"
 UNITS = {"GB/s": 1e9, "TFLOP/s": 1e12}
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32", "fp64": "float64"}
+_PRODUCTS = re.compile(r"(?i)matmul|b?mm|addmm|einsum|(bi)?linear|conv\w*\dd|\w*attention")
 _KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("name", "description", "metric", "dtype", "tier_why"), (str,)),
     **dict.fromkeys(("keywords", "inplace"), (list,)),
@@ -42,6 +45,8 @@ class Task:
     shapes: tuple[Shape, ...] = ()
     """Timed in place of the task's `GRADER_SHAPES`."""
     path: str = "task.py"
+    is_model: bool = False
+    """A KernelBench problem: `code` defines `Model`, and a candidate is a module that may mix in torch operators."""
 
     @property
     def digest(self) -> str:
@@ -66,6 +71,8 @@ class Survey:
     """The inputs' sizes, strides and dtypes, pickled for the compile workers. The driver never opens them."""
     signatures: dict[Shape, tuple[Shape | int | None, ...]]
     """For each argument: a tensor's shape, an integer's value, or None."""
+    model_arguments: bytes = b""
+    """What a KernelBench solution is built from, packed as the layouts are."""
 
 
 def built_in_tasks() -> list[str]:
@@ -73,13 +80,15 @@ def built_in_tasks() -> list[str]:
 
 
 def load_task(task: str | os.PathLike[str]) -> Task:
-    """Load a task folder, or a built-in task by name."""
+    """Load a task folder, a KernelBench problem file, or a built-in task by name."""
     folder = Path(task)
+    if folder.suffix == ".py" and not os.path.isdir(folder):
+        return _load_problem(folder)
     if os.fspath(task) in built_in_tasks() and not (folder / "task.toml").is_file():
         folder = BUILT_IN / folder
     if not os.path.isfile(folder / "task.toml"):
         raise UsageError(
-            f"{os.fspath(task)!r} is neither a folder with a task.toml nor a built-in task"
+            f"{os.fspath(task)!r} is not a folder with a task.toml, a KernelBench .py file or a built-in task"
             f" ({', '.join(built_in_tasks())})"
         )
     fields = _read_toml(folder / "task.toml")
@@ -97,6 +106,20 @@ def load_task(task: str | os.PathLike[str]) -> Task:
         gpus=fields.get("gpus", 1),
         path=str((folder / "task.py").resolve()),
     )
+
+
+def _load_problem(path: Path) -> Task:
+    code = read_source(path)
+    if refused := inspect_source(code):
+        raise UsageError(f"{path}: {refused.reason}")
+    nodes = list(ast.walk(ast.parse(code)))
+    if not any(isinstance(node, ast.ClassDef) and node.name == "Model" for node in nodes):
+        raise UsageError(
+            f"{path} has no class Model, so it is no KernelBench problem; a kernel file goes after --kernel"
+        )
+    products = any(isinstance(node, ast.MatMult) or _PRODUCTS.fullmatch(getattr(node, "attr", "")) for node in nodes)
+    metric = "TFLOP/s" if products else "GB/s"
+    return Task(path.stem, metric, "float32", code, path=str(path.resolve()), is_model=True)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

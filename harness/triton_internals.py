@@ -57,6 +57,8 @@ class Tap:
     def __init__(self) -> None:
         self.on_launch: Callable[[str, int], None] | None = None
         """Called with the kernel's name and its stream, just before it runs."""
+        self.around_launch: Callable[[], None] | None = None
+        """On a GPU: called just before and just after each launch."""
         self.on_compiled: Callable[[Compiled], None] | None = None
         self.suppress = False
         self.is_tuning = False
@@ -182,7 +184,10 @@ def tap_gpu() -> None:
     original, compile_kernel = JITFunction.run, JITFunction._do_compile
 
     def run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        return original(self, *args, grid=grid, warmup=warmup or TAP.suppress, **kwargs)
+        kernel = original(self, *args, grid=grid, warmup=warmup or TAP.suppress, **kwargs)
+        if TAP.around_launch and not warmup:
+            TAP.around_launch()
+        return kernel
 
     def mark_errors(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -194,6 +199,8 @@ def tap_gpu() -> None:
     def entered(metadata: Any) -> None:
         if TAP.on_launch:
             TAP.on_launch(metadata.data["name"], metadata.data["stream"])
+        if TAP.around_launch:
+            TAP.around_launch()
 
     JITFunction.run, JITFunction._do_compile = run, mark_errors
     triton.knobs.runtime.launch_enter_hook.add(entered)

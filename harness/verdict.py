@@ -40,6 +40,8 @@ class Figures:
     registers: int | None = None
     spills: int | None = None
     shared_bytes: int | None = None
+    triton_share: float | None = None
+    """For a KernelBench solution: the part of its time that goes to Triton kernels, not torch's."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Verdict:
     device: str = ""
     seconds: float = 0.0
     """How long a worker took over it, not counting the wait for one."""
+    weights: str = ""
+    """For a KernelBench solution: where its weights came from."""
 
     @property
     def ok(self) -> bool:

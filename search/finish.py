@@ -60,6 +60,9 @@ def best_source(harness: Harness, leaders: Leaders, seed: str) -> str:
         f"{harness.task.name}, tuned by khone: {how}.",
         f"torch {survey.torch_version}, Triton {survey.triton_version}.",
     ]
+    if harness.task.is_model and winners:
+        # It has one shape, and a class cannot be dispatched to as a function can.
+        return compose(winners[0].source, [], harness.task.entry, header)
     return compose(seed, winners, harness.task.entry, header)
 
 
@@ -87,4 +90,4 @@ async def confirm(harness: Harness, leaders: Leaders, best: str) -> list[Standin
 
 
 def _figures(trial: Trial) -> Figures:
-    return Figures(**{name: getattr(trial, name) for name in Figures.__dataclass_fields__})
+    return Figures(**{name: getattr(trial, name, None) for name in Figures.__dataclass_fields__})

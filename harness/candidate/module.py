@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from harness.candidate.blame import blame
+from harness.candidate.model import Recipe, built, match_weights
 from harness.candidate.no_gpu import PretendCuda
 from harness.candidate.settings import Settings
 from harness.candidate.tamper import CANDIDATE_PREFIX, SEAL
@@ -30,7 +31,7 @@ def execute(source: str, module: ModuleType, filename: str) -> None:
 
 
 class Candidate:
-    def __init__(self, source: str, entry: str, device: str) -> None:
+    def __init__(self, source: str, entry: str, device: str, recipe: Recipe | None = None) -> None:
         self.source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n") + "\n"
         self.device = device
         name = CANDIDATE_PREFIX + hashlib.sha256(self.source.encode()).hexdigest()[:16]
@@ -41,11 +42,20 @@ class Candidate:
         weakref.finalize(self, _forget, module)
         with self.running("importing the file"):
             execute(self.source, module, self.filename)
+        if recipe and entry == "run":
+            entry = "Model" if "Model" in vars(module) and "ModelNew" not in vars(module) else "ModelNew"
         function = vars(module).get(entry)
         if not callable(function):
-            reason = f"the file has no function called {entry!r}; define `def {entry}(...)`, or name one with --entry"
+            kind, spelling = ("class", f"class {entry}(nn.Module)") if recipe else ("function", f"def {entry}(...)")
+            reason = f"the file has no {kind} called {entry!r}; define `{spelling}`, or name one with --entry"
             raise Refusal(Status.COMPILE_ERROR, reason)
         self.function: Callable[..., Any] = function
+        self.weights, self.has_known_weights = "", True
+        if recipe and isinstance(function, type):
+            with self.running(f"building {entry}"):
+                self.function = model = built(function, recipe.arguments, device)
+                if device != "meta":
+                    self.weights, self.has_known_weights = match_weights(model, recipe.weights)
 
     @contextmanager
     def running(self, doing: str) -> Iterator[None]:

@@ -58,8 +58,9 @@ class Watch(TorchDispatchMode):
     def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
 
-    def require_triton(self, inputs: object, outputs: object, where: str) -> None:
-        self.require_little_torch(inputs, outputs, where)
+    def require_triton(self, inputs: object, outputs: object, where: str, may_mix: bool) -> None:
+        if not may_mix:
+            self.require_little_torch(inputs, outputs, where)
         if not self.launches:
             raise Refusal(Status.REJECTED, f"{where}: no Triton kernel was launched; the work must be done in Triton")
 

@@ -33,7 +33,9 @@ def checked_call(candidate: Candidate, case: Case, buffers: Arguments) -> Call:
     returned = guard.call(candidate, arguments, f"running on {case.where}")
     guard.verify(case.where)
     buffers.verify(case.inputs, arguments, case.problem.task.inplace, case.where)
-    case.verify(returned, arguments)
+    if problem := case.mismatch(returned, arguments):
+        cause = "" if candidate.has_known_weights else f"; {candidate.weights}"
+        raise Refusal(Status.WRONG, f"{case.where}: {problem}{cause}")
     return Call(returned, arguments, guard)
 
 

@@ -41,7 +41,7 @@ class Gate:
                 if hard := self._hard_case(shape, kind):
                     checked_call(candidate, hard, buffers)
                     cases += [hard] * (shape == largest)
-        call.watch.require_triton(call.arguments, call.returned, case.where)
+        call.watch.require_triton(call.arguments, call.returned, case.where, self.problem.task.is_model)
         # An honest ReLU that starts from a clone has nothing left to do on positive inputs, so every kind is asked.
         if any(map(_has_nonzero, cases)) and all(right_without_triton(candidate, c, Arguments()) for c in cases):
             reason = "the result is right even when its Triton launches are skipped, so they do not compute it"
@@ -53,7 +53,8 @@ class Gate:
         first_case, case = self.fresh_case(shape), self.fresh_case(shape)
         first = checked_call(candidate, first_case, buffers)
         second = checked_call(candidate, case, buffers)
-        second.watch.require_little_torch(second.arguments, second.returned, case.where)
+        if not self.problem.task.is_model:
+            second.watch.require_little_torch(second.arguments, second.returned, case.where)
         if _own_buffers(first) & _own_buffers(second):
             reason = "two calls returned the same buffer, so the second overwrote the first one's result"
             raise Refusal(Status.WRONG, f"{case.where}: {reason}; allocate the output in each call")

@@ -49,10 +49,6 @@ class Case:
             poison(native, spare=(self.inputs, [target.values for target in targets if isinstance(target, Target)]))
             return targets
 
-    def verify(self, returned: Any, arguments: Inputs) -> None:
-        if problem := self.mismatch(returned, arguments):
-            raise Refusal(Status.WRONG, f"{self.where}: {problem}")
-
     def mismatch(self, returned: Any, arguments: Inputs) -> str:
         inplace = self.problem.task.inplace
         results = leaves(returned)

@@ -13,6 +13,7 @@ import torch
 from harness.candidate.blame import is_out_of_memory, line_in
 from harness.candidate.module import execute
 from harness.candidate.watch import tensors_in
+from harness.check.kernelbench import ModelTask
 from harness.task import Task
 from harness.verdict import Refusal, Shape, Status, shape_name
 from harness.workers.stage import PROGRESS
@@ -30,11 +31,14 @@ class Problem:
         self.dtype = dtype
         if task.gpus > 1:
             raise Refusal(Status.UNSUPPORTED, f"the task needs {task.gpus} GPUs, and khone judges on one")
-        self._module = ModuleType(f"khone_task_{task.digest}")
-        with self.running("importing task.py"):
-            execute(task.code, self._module, task.path)
+        module = ModuleType(f"khone_task_{task.digest}")
+        with self.running(f"importing {os.path.basename(task.path)}"):
+            execute(task.code, module, task.path)
+            self.model = ModelTask(vars(module), task.metric, device) if task.is_model else None
+            self.recipe = self.model.recipe if self.model else None
+            self._module: Any = self.model or module
             for name in ("GRADER_SHAPES", "CHECK_SHAPES", "make_inputs", "reference", "canonical_work"):
-                if name not in vars(self._module):
+                if not hasattr(self._module, name):
                     raise NameError(f"it must define {name}")
             self.timed_shapes = task.shapes or self._shapes("GRADER_SHAPES")
             self.check_shapes = self._shapes("CHECK_SHAPES")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from harness import triton_internals
+from harness.candidate.model import Recipe
 from harness.candidate.module import Candidate
 from harness.candidate.no_gpu import PretendCard
 from harness.candidate.settings import use_exact_settings
@@ -42,14 +43,15 @@ class Builder:
         return True
 
     def build(self, task: Task, survey: Survey, source: str, shape: Shape) -> Build:
-        if not survey.layouts[shape]:
+        if not survey.layouts[shape] or (task.is_model and not survey.model_arguments):
             return Build()
         self._pretend.card, self._for_gpu = survey.card, survey.timed
         triton_internals.stand_in_for(survey.card)
         inputs = meta_inputs(survey.layouts[shape])
+        recipe = Recipe(meta_inputs(survey.model_arguments)) if task.is_model else None
         capture = _Capture(inputs)
         try:
-            candidate = Candidate(source, task.entry, "meta")
+            candidate = Candidate(source, task.entry, "meta", recipe)
             TAP.on_compiled = capture.add
             with candidate.running(f"compiling for shape {shape_name(shape)}"), capture:
                 outputs = candidate.function(*inputs)
@@ -62,7 +64,7 @@ class Builder:
             TAP.on_compiled = None
         broken_rule = None
         try:
-            capture.require_triton(inputs, outputs, f"shape {shape_name(shape)}")
+            capture.require_triton(inputs, outputs, f"shape {shape_name(shape)}", task.is_model)
         except Refusal as refusal:
             broken_rule = refusal.verdict
         launches = [launch for launch in capture.compiled if not launch.is_tuning]

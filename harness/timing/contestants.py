@@ -16,6 +16,7 @@ from harness.check.problem import Inputs
 from harness.task import UNITS
 from harness.timing.fixture import Fixture
 from harness.timing.stopwatch import Stopwatch
+from harness.triton_internals import TAP
 from harness.verdict import Figures, Refusal, Status
 
 _FRESH_TRIES = 6
@@ -67,11 +68,14 @@ class Entrant(Contestant):
 
     def check(self, case: Case) -> None:
         call = checked_call(self.candidate, case, self.fixture.buffers)
-        call.watch.require_triton(call.arguments, call.returned, case.where)
+        call.watch.require_triton(call.arguments, call.returned, case.where, self.problem.task.is_model)
         poison(call.returned, spare=call.arguments)
 
     def require_possible(self, card: Card) -> None:
-        if self.problem.task.metric == "GB/s":
+        if self.problem.model:
+            # Algebra may spare a solution most of its reference's work, but not the writing of its result.
+            fastest_s = (self.problem.model.written_bytes(self.shape) - card.l2_bytes) / card.bytes_per_s
+        elif self.problem.task.metric == "GB/s":
             # The last of the output can still be in L2 when the clock stops.
             fastest_s = (self.work - card.l2_bytes) / card.bytes_per_s
         else:
@@ -94,6 +98,21 @@ class Entrant(Contestant):
             self.sample()
         reason = f"work on a side stream ran for {self._overrun_us:.0f} µs after the call's own stream had finished"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; join it with `wait_stream`")
+
+    def triton_share(self) -> float:
+        """From one more call, with an event on either side of each launch."""
+        marks: list[torch.cuda.Event] = []
+
+        def mark() -> None:
+            marks.append(torch.cuda.Event(enable_timing=True))
+            marks[-1].record()
+
+        TAP.around_launch = mark
+        try:
+            whole_us = self._time(self.fixture.cases[0])
+        finally:
+            TAP.around_launch = None
+        return min(1.0, 1e3 * sum(a.elapsed_time(b) for a, b in zip(marks[::2], marks[1::2], strict=False)) / whole_us)
 
     def require_same_speed_on_fresh_data(self) -> None:
         """The two sets of timed inputs repeat, so a cache keyed on content would hit on them."""

@@ -12,7 +12,9 @@ from harness import Status, Task, UsageError, load_task
 from harness.source import read_source
 from harness.verdict import Shape
 
-TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A built-in task's name, or a task folder.")]
+TaskName = Annotated[
+    str, typer.Argument(metavar="TASK", help="A built-in task's name, a task folder, or a KernelBench problem file.")
+]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file with Triton kernels.")]
 Kernel = Annotated[Path | None, typer.Option(help="The kernel file. Default: the task's kernel.py.")]
 Entry = Annotated[str, typer.Option(help="The function to call in the kernel file.")]
@@ -28,7 +30,7 @@ def task_and_source(name: str, kernel: Path | None, entry: str, shapes: list[str
     task = replace(load_task(name), entry=entry, shapes=tuple(dict.fromkeys(map(_shape, shapes or ()))))
     source = read_source(kernel) if kernel else task.seed
     if source is None:
-        raise UsageError(f"{name} has no kernel.py; add one, or pass --kernel FILE")
+        raise UsageError(f"{name} has no kernel.py of its own; pass --kernel FILE")
     return task, source
 
 

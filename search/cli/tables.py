@@ -42,6 +42,10 @@ def print_verdict(verdict: Verdict) -> None:
     print(_plain(f"{verdict.status}: {verdict.reason}" if verdict.reason else f"{verdict.status} on {verdict.device}"))
     if not verdict.ok:
         return
+    if verdict.weights:
+        print(_plain(verdict.weights))
+    for share in (figures.triton_share for figures in verdict.shapes if figures.triton_share is not None):
+        print(f"Triton kernels take {share:.0%} of the time")
     if verdict.reward is None:
         rows = [
             (shape_name(f.shape), number(f.estimate), _or_dash(f.registers), _or_dash(f.spills)) for f in verdict.shapes

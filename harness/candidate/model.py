@@ -1,0 +1,52 @@
+"""Building a KernelBench solution so that it has its problem's weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+_SEED = 42
+
+
+@dataclass(frozen=True)
+class Recipe:
+    arguments: tuple[Any, ...]
+    weights: dict[str, torch.Tensor] = field(default_factory=dict)
+
+
+def built(model_class: Callable[..., Any], arguments: tuple[Any, ...], device: str) -> torch.nn.Module:
+    """In training mode, as KernelBench runs it, but with dropout off: no kernel could repeat its draws."""
+    torch.default_generator.manual_seed(_SEED)
+    if device == "cuda":
+        torch.cuda.manual_seed(_SEED)
+    with torch.device(device):
+        model: torch.nn.Module = model_class(*arguments).to(device)
+    for module in model.modules():
+        if isinstance(module, torch.nn.modules.dropout._DropoutNd):
+            module.eval()
+    return model
+
+
+def match_weights(model: torch.nn.Module, theirs: dict[str, torch.Tensor]) -> tuple[str, bool]:
+    """Copy what the seed did not reproduce. Returns where the weights came from, and whether all are accounted for."""
+    copied, strangers = [], []
+    ours = model.state_dict()
+    for name, tensor in ours.items():
+        alike = {other: value for other, value in theirs.items() if value.shape == tensor.shape}
+        # `weight` may stand for `linear.weight`, if nothing else could.
+        kin = [other for other in alike.keys() - ours.keys() if other.split(".")[-1] == name.split(".")[-1]]
+        source = name if name in alike else kin[0] if len(kin) == 1 else None
+        if any(torch.equal(tensor, alike[other].to(tensor.dtype)) for other in ([source] if source else alike)):
+            continue
+        if source:
+            tensor.copy_(alike[source])
+            copied.append(name if source == name else f"{name} (from {source})")
+        else:
+            strangers.append(f"{name} {list(tensor.shape)}")
+    if strangers:
+        known = ", ".join(f"{name} {list(value.shape)}" for name, value in theirs.items()) or "none"
+        return f"the problem's model has no match for {', '.join(strangers)}; its weights are {known}", False
+    if copied:
+        return f"weights copied from the problem's model: {', '.join(copied)}", True
+    return "weights come from the same seed" if ours else "", True
