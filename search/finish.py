@@ -90,4 +90,4 @@ async def confirm(harness: Harness, leaders: Leaders, best: str) -> list[Standin
 
 
 def _figures(trial: Trial) -> Figures:
-    return Figures(**{name: getattr(trial, name, None) for name in Figures.__dataclass_fields__})
+    return Figures(**{name: value for name, value in vars(trial).items() if name in Figures.__dataclass_fields__})
