@@ -26,6 +26,7 @@ class Evolution:
         self._lineage: dict[int, tuple[Structure, float]] = {}
         self._proposed: set[int] = set()
         self._rewrites: Counter[tuple[Shape, Structure, str]] = Counter()
+        self._edits: Counter[int] = Counter()
         self._tries: Counter[str] = Counter()
         self._payoff: defaultdict[str, float] = defaultdict(float)
 
@@ -74,11 +75,19 @@ class Evolution:
             del weights[name]
         return None
 
+    def _freshest(self, source: str, variants: Sequence[str], shape: Shape) -> str:
+        """Favour an edit that this shape has seldom seen, on whichever parent."""
+        old = set(source.split("\n"))
+        edits = [hash((shape, frozenset(variant.split("\n")) - old)) for variant in variants]
+        (chosen,) = self._random.choices(range(len(edits)), [0.1 ** min(self._edits[edit], 50) for edit in edits])
+        self._edits[edits[chosen]] += 1
+        return variants[chosen]
+
     def _draw(self, name: str, parent: Trial, shape: Shape) -> Proposal | None:
         random, source, parents = self._random, parent.source, [parent]
         if name in self._moves:
             variants = self._moves[name].variants(source)
-            return Proposal.of(random.choice(variants), shape, name, parents) if variants else None
+            return Proposal.of(self._freshest(source, variants, shape), shape, name, parents) if variants else None
         elsewhere = [other for key, other in self._populations.items() if key != shape and other.members]
         if name == "migrate" and elsewhere:
             parents = [random.choice(elsewhere).select(random).trial]

@@ -32,11 +32,11 @@ class Population:
     def add(self, member: Member, needs_tuning: bool) -> None:
         # Only the leader's time was confirmed, so a luckier reading does not displace it.
         leader, *others = [member, *self.members] if member.trial.leader else [*self.members, member]
-        self.members, held = [], Counter[Structure]()
-        for candidate in [leader, *sorted(others, key=lambda other: other.trial.cost)]:
-            held[candidate.structure] += 1
-            if held[candidate.structure] <= _PER_STRUCTURE and len(self.members) < SIZE:
-                self.members.append(candidate)
+        self.members = [leader, *sorted(others, key=lambda other: other.trial.cost)]
+        if len(self.members) > SIZE:
+            held = Counter(other.structure for other in self.members)
+            crowded = [other for other in self.members if held[other.structure] > _PER_STRUCTURE]
+            self.members.remove((crowded or self.members)[-1])
         earlier = self._newcomers.get(member.structure)
         if earlier and member.trial.cost < 0.97 * earlier.trial.cost:
             member.owed, self._newcomers[member.structure] = max(earlier.owed, _GRACE_TRIALS - 1), member
