@@ -47,7 +47,9 @@ def harden(inputs: Inputs, kind: str) -> Inputs | None:
         chosen = [tensor for tensor in floats if tensor.numel() == max(other.numel() for other in floats)]
     if not chosen:
         return None
-    return tuple(
-        torch.empty_like(value).copy_(KINDS[kind](value)) if any(value is tensor for tensor in chosen) else value
-        for value in inputs
-    )
+    return tuple(_changed(value, kind) if any(value is tensor for tensor in chosen) else value for value in inputs)
+
+
+def _changed(tensor: torch.Tensor, kind: str) -> torch.Tensor:
+    # Exact zeros are structure that a kernel may rely on, as in a triangular matrix.
+    return torch.empty_like(tensor).copy_(KINDS[kind](tensor)).masked_fill_(tensor == 0, 0)

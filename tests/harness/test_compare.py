@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.check.compare import TOLERANCE, Target
+from harness.check.hard import KINDS, harden
 from harness.check.screen import surely_matches
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
@@ -39,6 +40,13 @@ def test_special_values_pass_only_where_the_reference_has_them(special):
     assert Target(marked, torch.float32, 1e-4).mismatch(marked.float()) == ""
     assert "index [3]" in Target(plain, torch.float32, 1e-4).mismatch(marked.float())
     assert "index [3]" in Target(marked, torch.float32, 1e-4).mismatch(plain.float())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_hard_inputs_keep_labels_and_structural_zeros(kind):
+    triangle, labels = (1 + expected((9, 9), 1).abs()).triu(), torch.arange(9)
+    hard, same = harden((triangle, labels), kind)
+    assert (same is labels, torch.equal(hard, hard.triu()), torch.equal(hard, triangle)) == (True, True, False)
 
 
 @pytest.mark.gpu
