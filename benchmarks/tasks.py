@@ -7,6 +7,7 @@ vendor's kernel and the ceiling are then timed in turns by `do_bench`. The outpu
 import statistics
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,11 +22,11 @@ from harness.verdict import Shape, shape_name
 
 # The others' references are the vendor's kernel already. This one sorts, to settle ties.
 _VENDORS: dict[str, Callable[..., Any]] = {"topk": torch.topk}
-_COLUMNS = ("seed", "knobs only", "khone", "torch.compile", "vendor", "copy_")
+_COLUMNS = ("seed", "knobs only", "khone", "torch.compile", "vendor", "copy_", "added host µs")
 
 
 def compare(task: Task, shape: Shape, files: dict[str, Path]) -> dict[str, float]:
-    """Each contestant's throughput."""
+    """Each contestant's throughput, and the host time that `best.py` adds to the seed's."""
     module = import_file(Path(task.path))
     inputs = module.make_inputs(shape, getattr(torch, task.dtype), "cuda")
     work, vendor = module.canonical_work(*shape), _VENDORS.get(task.name, module.reference)
@@ -40,7 +41,14 @@ def compare(task: Task, shape: Shape, files: dict[str, Path]) -> dict[str, float
         )
         source = torch.randn(work // 8, device="cuda")
         calls["copy_"] = partial(torch.empty_like(source).copy_, source)
-    return {name: 1e6 * work / us / UNITS[task.metric] for name, us in interleaved_us(calls).items()}
+    rates = {name: 1e6 * work / us / UNITS[task.metric] for name, us in interleaved_us(calls).items()}
+    return rates | {"added host µs": host_us(calls["khone"]) - host_us(calls["seed"])}
+
+
+def host_us(call: Callable[[], object]) -> float:
+    """How long the call takes to queue its work."""
+    torch.cuda.synchronize()
+    return 1e6 * statistics.median(timeit.repeat(call, number=1, repeat=50))
 
 
 def main(names: list[str], scratch: Path) -> None:

@@ -156,6 +156,11 @@ class Rewrite(Editor):
             self.replace(host.statement, f"{new}\n{self.nested('else:', old.statement(host.statement))}")
 
 
+def host_cdiv(whole: str, part: str) -> str:
+    """Spelled out, because on the host `triton.cdiv` and `triton.next_power_of_2` cost 2 to 3 µs a call."""
+    return f"({whole} + {part} - 1) // {part}"
+
+
 def _freeze(old: Editor, host: Host) -> None:
     """Write out a fallback's knobs, so that tuning the other launch does not reach it through a shared variable."""
     program = host.kernel.program

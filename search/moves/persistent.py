@@ -13,7 +13,7 @@ from search.analysis.editor import ATOM, PRODUCT, bracket
 from search.analysis.errors import NotApplicable
 from search.analysis.host import hosts
 from search.analysis.kernel import Kernel
-from search.analysis.rewrite import Rewrite
+from search.analysis.rewrite import Rewrite, host_cdiv
 from search.moves.hoist import hoisted
 from search.moves.structural import structural
 
@@ -47,7 +47,7 @@ def TILE_RUN(kernel: Kernel) -> Iterator[str]:
     for host in hosts(kernel):
         sizes = [edit.named_on_host(host, *pair) for pair in zip(counts, edit.grid(host), strict=True)]
         edit.before(host.statement, f"{run} = 4")
-        edit.set_grid(host, [f"{edit.module('triton')}.cdiv({' * '.join(sizes)}, {run})"])
+        edit.set_grid(host, [host_cdiv(" * ".join(sizes), run)])
         for name, size in [*zip(counts, sizes, strict=True), (run, run)]:
             edit.pass_value(host, name, size)
     yield hoisted(kernel.again(edit.result()), "load", "make_tensor_descriptor")

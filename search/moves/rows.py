@@ -16,7 +16,7 @@ from search.analysis.errors import NotApplicable
 from search.analysis.host import Host, hosts
 from search.analysis.kernel import Kernel
 from search.analysis.operations import ATOMICS, ELEMENTWISE, REDUCTIONS, SCANS
-from search.analysis.rewrite import Rewrite
+from search.analysis.rewrite import Rewrite, host_cdiv
 from search.moves.structural import any_of, structural
 
 _ELEMENTS = (1024, 4096)
@@ -147,7 +147,7 @@ class _Batch:
         if width and kernel.program.constant(width) is None:
             rows = f"max(1, {_ELEMENTS[size]} // {edit.of(width, PRODUCT + 1)})"
         edit.before(host.statement, f"{self.rows} = {rows}")
-        sizes[self.axis] = f"{edit.module('triton')}.cdiv({count}, {self.rows})"
+        sizes[self.axis] = host_cdiv(count, self.rows)
         edit.set_grid(host, sizes)
         edit.pass_value(host, self.count, count)
         edit.pass_value(host, self.rows, self.rows)

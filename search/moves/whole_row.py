@@ -77,7 +77,7 @@ def _cover(kernel: Kernel, tile: str, length: str, loops: list[Loop]) -> list[st
         edit.pass_value(host, "num_warps", f"max({floor}, {width} // {_MOST_PER_WARP})")
 
     def setup(host: Host) -> list[str]:
-        return [f"{width} = {edit.module('triton')}.next_power_of_2({edit.on_host(host, length)})"]
+        return [f"{width} = 1 << ({edit.on_host(host, length)} - 1).bit_length()  # the next power of 2"]
 
     edit.guard(launches, lambda host: f"0 < {edit.on_host(host, length)} <= {_WIDEST}", setup)
     source = without_dead_code(kernel.again(_without_repeats(kernel.again(edit.result()))))
