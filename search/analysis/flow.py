@@ -67,6 +67,15 @@ class Flow:
                 return [self._program.assigned(write) or value]
         return []
 
+    def increment(self, write: Write) -> ast.expr | None:
+        """`step`, for the write in `i += step` or `i = i + step`."""
+        match self.statement(write):
+            case ast.AugAssign(_, ast.Add(), step):
+                return step
+            case ast.Assign([ast.Name(id=name)], ast.BinOp(ast.Name(id=own), ast.Add(), step)) if own == name:
+                return step
+        return None
+
     def varies_in(self, node: ast.AST, loop: ast.For | ast.While) -> bool:
         """Whether a value can differ between iterations, if memory does not."""
         for fed in self.feeds(node):

@@ -58,6 +58,12 @@ class Index:
             self.nodes[atom], "program_id", "range", "static_range", "load"
         )
 
+    def is_multiple(self, offset: Polynomial, size: Polynomial) -> bool:
+        """Also for a loop's counter, if the loop starts and steps by multiples."""
+        loops = [loop for loop in self.kernel.loops if loop.counter == str(offset)]
+        parts = [self.of(part) for loop in loops for part in (loop.start, loop.step)] or [offset]
+        return all(part.divided(size) is not None for part in parts)
+
     def bound(self, difference: Polynomial) -> Bound | None:
         """`difference < 0` as a bound on one lane."""
         if len(found := lanes(difference)) != 1:
@@ -153,13 +159,8 @@ class Index:
         loop = next((loop for loop in kernel.loops if update in loop.node.body), None)
         if others or not loop or flow.is_inside(first, loop.node) or not flow.is_inside(node, loop.node):
             return None
-        match update:
-            case ast.AugAssign(_, ast.Add(), stride):
-                pass
-            case ast.Assign(_, ast.BinOp(ast.Name(id=name), ast.Add(), stride)) if name == node.id:
-                pass
-            case _:
-                return None
+        if not (stride := flow.increment(last)):
+            return None
         outer = [o for o in kernel.loops if o is not loop and flow.is_inside(loop.node, o.node)]
         if flow.varies_in(stride, loop.node) or not all(flow.is_inside(first, o.node) for o in outer):
             return None

@@ -15,7 +15,6 @@ from search.analysis.errors import NotApplicable
 from search.analysis.index import Index, is_spellable, lanes
 from search.analysis.kernel import Kernel
 from search.analysis.operations import HINTS
-from search.analysis.polynomial import Polynomial
 from search.analysis.rewrite import Rewrite
 from search.moves.constexpr import can_be_constexpr
 from search.moves.structural import structural
@@ -35,12 +34,12 @@ def ALIGN(kernel: Kernel) -> Iterator[str]:
         if len(found := lanes(whole)) != 1 or kernel.calls(*HINTS, within=node):
             continue
         lane, size = found[0]
-        if not (is_spellable(start := whole - lane) and start and _is_multiple(kernel, index, start, size)):
+        if not (is_spellable(start := whole - lane) and start and index.is_multiple(start, size)):
             continue
         hint = f"{name.id} = {edit.tl}.max_contiguous({edit.tl}.multiple_of({name.id}, {size}), {size})"
         if index.wrapped:
             period = whole - index.wrapped[0]
-            usable = all(atom in kernel.parameters and can_be_constexpr(kernel, atom) for atom in period.atoms)
+            usable = all(can_be_constexpr(kernel, atom) for atom in period.atoms)
             if len(index.wrapped) > 1 or not usable:
                 continue
             for atom in period.atoms:
@@ -51,10 +50,3 @@ def ALIGN(kernel: Kernel) -> Iterator[str]:
     if not changed:
         raise NotApplicable("no index without a hint starts at a multiple of its tile")
     yield edit.result()
-
-
-def _is_multiple(kernel: Kernel, index: Index, start: Polynomial, size: Polynomial) -> bool:
-    loops = [loop for loop in kernel.loops if loop.counter == str(start)]
-    if loops:
-        return all(index.of(part).divided(size) is not None for loop in loops for part in (loop.start, loop.step))
-    return start.divided(size) is not None

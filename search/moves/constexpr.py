@@ -17,6 +17,8 @@ from search.moves.structural import structural
 
 def can_be_constexpr(kernel: Kernel, name: str) -> bool:
     """A constant cannot be assigned to, and has none of a tensor's methods."""
+    if name not in kernel.parameters:
+        return False
     hint = kernel.parameters[name].annotation
     if len(kernel.flow.writes[name]) > 1 or (hint and not kernel.is_constexpr(name) and ast.unparse(hint) != "int"):
         return False

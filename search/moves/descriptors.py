@@ -96,7 +96,7 @@ def _window(kernel: Kernel, host: Host, access: Access) -> _Window | None:
     counters = {other.counter for other in kernel.loops} & address.atoms
     if loop and not is_tile_loop and (counters or any(kernel.flow.varies_in(node, loop) for node in named)):
         return None
-    if inner.offset and not _is_aligned(kernel, index, inner):
+    if inner.offset and not index.is_multiple(inner.offset, inner.size):
         return None
     named += [index.nodes[atom] for axis in axes for atom in axis.extent.atoms if atom in index.nodes]
     writes = [write for node in named for name in ast.walk(node) for write in kernel.flow.reaching.get(name, ())]
@@ -110,12 +110,6 @@ def _guess_unit(host: Host, axis: _Axis) -> int:
     given = host.given(str(axis.stride)) if str(axis.stride) in host.kernel.parameters else None
     position = re.search(r"stride\((-?\d)\)$", ast.unparse(host.resolve(given))) if given else None
     return 99 if axis.stride == _ONE else int(position[1]) % 9 if position else 0
-
-
-def _is_aligned(kernel: Kernel, index: Index, axis: _Axis) -> bool:
-    loops = [loop for loop in kernel.loops if loop.counter == str(axis.offset)]
-    parts = [index.of(part) for loop in loops for part in (loop.start, loop.step)] or [axis.offset]
-    return all(part.divided(axis.size) is not None for part in parts)
 
 
 def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> str:

@@ -30,12 +30,6 @@ def visits_whole_tiles(host: Host, index: Index, bound: Bound, at: ast.AST) -> b
     return number is not None and host.count(number) == tiles
 
 
-def constants_for(kernel: Kernel, bound: Bound) -> set[str] | None:
-    """The parameters that must be constants for a test of this bound to fold; None if they cannot be."""
-    atoms = bound.limit.atoms
-    return atoms if all(atom in kernel.parameters and can_be_constexpr(kernel, atom) for atom in atoms) else None
-
-
 @structural("drop_masks", "drop tail masks where the tile divides the size", weight=2)
 def DROP_MASKS(kernel: Kernel) -> Iterator[str]:
     launches, edit, changed = hosts(kernel), Rewrite(kernel), False
@@ -46,7 +40,7 @@ def DROP_MASKS(kernel: Kernel) -> Iterator[str]:
             continue
         if bound.offset and not all(visits_whole_tiles(host, index, bound, node) for host in launches):
             continue
-        if names := constants_for(kernel, bound):
+        if (names := bound.limit.atoms) and all(can_be_constexpr(kernel, name) for name in names):
             assert isinstance(node, ast.Compare)
             limit = bracket(str(bound.limit), PRODUCT)
             guard = f"{limit} % {bracket(str(bound.size))} == 0" if bound.offset else f"{limit} == {bound.size}"

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from search.analysis.editor import ATOM, PRODUCT, bracket
 from search.analysis.errors import NotApplicable
-from search.analysis.host import hosts
+from search.analysis.host import Host, hosts
 from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite, host_cdiv
 from search.moves.hoist import hoisted
@@ -28,12 +28,9 @@ def PERSISTENT(kernel: Kernel) -> Iterator[str]:
         sms = edit.constant(
             "SMS", f"{cuda}.get_device_properties().multi_processor_count if {cuda}.is_available() else 1"
         )
-        wrap.loop(f"for {tile} in {tl}.range({tl}.program_id(0), {' * '.join(counts)}, {tl}.num_programs(0)):", None)
+        wrap.loop(f"for {tile} in {tl}.range({tl}.program_id(0), {' * '.join(counts)}, {tl}.num_programs(0)):")
         for host in hosts(kernel):
-            sizes = [edit.named_on_host(host, *pair) for pair in zip(counts, edit.grid(host), strict=True)]
-            edit.set_grid(host, [f"min({' * '.join(sizes)}, {per_sm} * {sms})"])
-            for name, size in zip(counts, sizes, strict=True):
-                edit.pass_value(host, name, size)
+            edit.set_grid(host, [f"min({wrap.pass_counts(host)}, {per_sm} * {sms})"])
         yield hoisted(kernel.again(edit.result()), "load", "make_tensor_descriptor")
 
 
@@ -43,13 +40,13 @@ def TILE_RUN(kernel: Kernel) -> Iterator[str]:
     edit, counts = wrap.edit, wrap.counts
     tl, run = edit.tl, edit.fresh("RUN")
     last = f"{tl}.minimum(({tl}.program_id(0) + 1) * {run}, {' * '.join(counts)})"
-    wrap.loop(f"for {wrap.tile} in {tl}.range({tl}.program_id(0) * {run}, {last}):", run)
+    wrap.loop(f"for {wrap.tile} in {tl}.range({tl}.program_id(0) * {run}, {last}):")
+    edit.add_parameter(run, constexpr=True)
     for host in hosts(kernel):
-        sizes = [edit.named_on_host(host, *pair) for pair in zip(counts, edit.grid(host), strict=True)]
+        total = wrap.pass_counts(host)
         edit.before(host.statement, f"{run} = 4")
-        edit.set_grid(host, [host_cdiv(" * ".join(sizes), run)])
-        for name, size in [*zip(counts, sizes, strict=True), (run, run)]:
-            edit.pass_value(host, name, size)
+        edit.set_grid(host, [host_cdiv(total, run)])
+        edit.pass_value(host, run, run)
     yield hoisted(kernel.again(edit.result()), "load", "make_tensor_descriptor")
 
 
@@ -75,7 +72,7 @@ class _Wrap:
         self.tile = self.edit.fresh("tile")
         self.counts = [self.edit.fresh(f"tiles_{axis}") for axis in range(max(ranks))]
 
-    def loop(self, header: str, constant: str | None) -> None:
+    def loop(self, header: str) -> None:
         kernel, edit = self.kernel, self.edit
         copies = []
         for axis, count in enumerate(self.counts):
@@ -97,8 +94,13 @@ class _Wrap:
         edit.replace_block(edit.body, edit.nested(header, "\n".join([*copies, self._without_returns(edit.body)])))
         for name in self.counts:
             edit.add_parameter(name)
-        if constant:
-            edit.add_parameter(constant, constexpr=True)
+
+    def pass_counts(self, host: Host) -> str:
+        """Hand the old grid's sizes to the kernel. Returns their product, in the host's terms."""
+        sizes = [self.edit.named_on_host(host, *pair) for pair in zip(self.counts, self.edit.grid(host), strict=True)]
+        for name, size in zip(self.counts, sizes, strict=True):
+            self.edit.pass_value(host, name, size)
+        return " * ".join(sizes)
 
     def _is_named(self, calls: list[ast.Call]) -> bool:
         return all(isinstance(self.kernel.program.parent[call], ast.Assign) for call in calls)

@@ -59,21 +59,15 @@ def VECTOR_ACCUMULATOR(kernel: Kernel) -> Iterator[str]:
             lanes = Lanes(edit, reduction, total.id, dtype)
             edit.before(loop, lanes.setup())
             edit.replace(lanes.input, lanes.name)
-            own = edit.statement(statement)
-            edit.after(
-                loop, own if kernel.flow.is_inside(reduction, statement) else _inlined(edit, statement, reduction)
-            )
-            if not kernel.flow.is_inside(reduction, statement):
-                edit.remove(kernel.flow.statement(reduction))
+            if (named := kernel.flow.statement(reduction)) is not statement:
+                edit.after(loop, edit.statement(named))
+                edit.remove(named)
+            edit.after(loop, edit.statement(statement))
             edit.replace(statement, lanes.update())
             changed = True
     if not changed:
         raise NotApplicable("no loop adds a reduction to a total that it does not otherwise read")
     yield edit.result()
-
-
-def _inlined(edit: Rewrite, statement: ast.stmt, reduction: ast.Call) -> str:
-    return f"{edit.statement(edit.kernel.flow.statement(reduction))}\n{edit.statement(statement)}"
 
 
 def _accumulation(kernel: Kernel, statement: ast.stmt) -> tuple[ast.Name, ast.Call] | None:

@@ -36,13 +36,8 @@ def _convert(kernel: Kernel, loop: ast.While) -> list[str]:
     if len(writes) != 2 or not (start := kernel.program.assigned(writes[0])):
         raise refusal
     setup, update = map(flow.statement, writes)
-    match update:
-        case ast.AugAssign(_, ast.Add(), step):
-            pass
-        case ast.Assign([_], ast.BinOp(ast.Name(id=name), ast.Add(), step)) if name == counter.id:
-            pass
-        case _:
-            raise refusal
+    if not (step := flow.increment(writes[1])):
+        raise refusal
     readers = [read for read in kernel.reads(counter.id) if not flow.reaching[read].isdisjoint(writes)]
     in_time = all(flow.is_inside(read, loop) and len(flow.reaching[read]) == 2 for read in readers)
     fixed = not any(flow.varies_in(part, loop) or kernel.calls("load", within=part) for part in (stop, step))
