@@ -88,7 +88,7 @@ class Index:
             case ast.BinOp(left, ast.BitAnd(), right) | ast.BoolOp(ast.And(), [left, right]):
                 first, second = self.conditions(left), self.conditions(right)
                 return None if first is None or second is None else first + second
-            case ast.BinOp(left, ast.BitOr(), _) if is_guarded(mask):
+            case ast.BinOp(left, ast.BitOr(), _) if is_guarded(self.kernel, mask):
                 return self.conditions(left)
             case ast.Subscript(value, _):
                 inner = self.conditions(value)
@@ -184,17 +184,19 @@ class Index:
         return polynomial.renamed(moved)
 
 
-def is_guarded(node: ast.AST) -> bool:
+def is_guarded(kernel: Kernel, node: ast.AST) -> bool:
     """Whether this is `(index < n) | (n % TILE == 0)` or `(index < n) | (n == TILE)`."""
     match node:
-        case ast.BinOp(ast.Compare() as test, ast.BitOr(), ast.Compare(left, [ast.Eq()], _)):
-            limit = left.left if isinstance(left, ast.BinOp) and isinstance(left.op, ast.Mod) else left
-            return _names(limit) <= _names(test) or isinstance(left, ast.BinOp)
+        case ast.BinOp(ast.Compare() as test, ast.BitOr(), ast.Compare(left, [ast.Eq()], [right])):
+            match left, right:
+                case ast.BinOp(limit, ast.Mod(), tile), ast.Constant(value=0):
+                    pass
+                case limit, tile:
+                    pass
+            index = Index(kernel)
+            bound = (difference := index.comparison(test)) and index.bound(difference)
+            return isinstance(bound, Bound) and (bound.limit, bound.size) == (index.of(limit), index.of(tile))
     return False
-
-
-def _names(node: ast.expr) -> set[str]:
-    return {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
 
 
 def _is_wide_integer(dtype: ast.expr) -> bool:

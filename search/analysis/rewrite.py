@@ -48,8 +48,10 @@ class Rewrite(Editor):
             ]
             self._modules[path] = name = known[0] if known else self.fresh(alias or path)
             if not known:
-                first = next(node for node in program.tree.body if isinstance(node, ast.Import | ast.ImportFrom))
-                self.after(first, f"import {path}" + f" as {name}" * (name != path))
+                imports = [node for node in program.tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+                if not imports:
+                    raise NotApplicable(f"it needs {path}, and the file has no top-level import to add it to")
+                self.after(imports[0], f"import {path}" + f" as {name}" * (name != path))
         return self._modules[path]
 
     def define(self, text: str) -> None:

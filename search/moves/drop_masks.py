@@ -36,7 +36,7 @@ def DROP_MASKS(kernel: Kernel) -> Iterator[str]:
     for node in kernel.nodes:
         index = Index(kernel)
         difference = index.comparison(node)
-        if not (difference and (bound := index.bound(difference))) or is_guarded(kernel.program.parent[node]):
+        if not (difference and (bound := index.bound(difference))) or is_guarded(kernel, kernel.program.parent[node]):
             continue
         if bound.offset and not all(visits_whole_tiles(host, index, bound, node) for host in launches):
             continue

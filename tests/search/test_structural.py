@@ -148,6 +148,21 @@ def test_a_move_refuses_where_it_would_be_wrong(name, move, change, says):
     assert says in MOVE[move].why_not(edited(SOURCE[name], *change))
 
 
+def test_only_a_real_guard_is_seen_through():
+    def descriptors(source):
+        return moved(source, "descriptors").count("make_tensor_descriptor")
+
+    guarded = moved("matmul", "drop_masks")
+    assert (descriptors(guarded), descriptors(guarded.replace("M % BLOCK_M == 0", "M % 7 == 3"))) == (3, 1)
+    assert "no mask" in MOVE["drop_masks"].why_not(guarded)
+
+
+def test_a_file_with_nowhere_to_put_an_import_gets_a_reason():
+    imports = "import triton\nimport triton.language as tl\n"
+    source = edited(SOURCE["axpy/kernel"], imports, "if True:\n    import triton\n    import triton.language as tl\n")
+    assert "it needs torch" in MOVE["persistent"].why_not(source)
+
+
 def test_an_invariant_load_leaves_its_loop():
     source = moved(edited(SOURCE["kv_gather"], "values = ", "values = tl.load(table_ptr) * 0 + "), "hoist")
     assert source.index("tl.load(table_ptr)") < source.index("for start")
