@@ -30,6 +30,8 @@ class Run:
 
 def cold_run(folder: Path, *arguments: str) -> Run:
     """`python -m search.run ARGUMENTS` with an empty Triton cache."""
+    if (folder / "trace").exists():
+        raise SystemExit(f"{folder} holds a run, which would be resumed and not be cold; remove it")
     command = [sys.executable, "-m", "search.run", *arguments, "--out", str(folder), "--json"]
     with tempfile.TemporaryDirectory() as cache:
         began = time.monotonic()

@@ -1,11 +1,12 @@
-"""python -m benchmarks.tasks [TASK...]: each built-in task searched from cold caches, and timed beside its peers.
+"""python -m benchmarks.tasks [--keep FOLDER] [TASK...]: each task searched from cold caches, and timed beside peers.
 
 The search runs twice, with and without the structural moves. Both winners, `torch.compile` with max-autotune, the
 vendor's kernel and the ceiling are then timed in turns by `do_bench`. The output is rows of a Markdown table.
+With --keep the run folders stay, and a knobs-only search that is there already is not repeated.
 """
 
+import argparse
 import statistics
-import sys
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -56,12 +57,10 @@ def main(names: list[str], scratch: Path) -> None:
     shares = []
     for task in map(load_task, names):
         full = cold_run(scratch / task.name, task.name)
-        knobs = cold_run(scratch / f"{task.name}-knobs", task.name, "--knobs-only")
-        files = {
-            "seed": full.folder / "seed.py",
-            "knobs only": knobs.folder / "best.py",
-            "khone": full.folder / "best.py",
-        }
+        knobs = scratch / f"{task.name}-knobs"
+        if not (knobs / "summary.json").exists():
+            cold_run(knobs, task.name, "--knobs-only")
+        files = {"seed": full.folder / "seed.py", "knobs only": knobs / "best.py", "khone": full.folder / "best.py"}
         for shape in (tuple(standing["shape"]) for standing in full.summary["shapes"]):
             rates = compare(task, shape, files)
             cells = " | ".join(f"{rates[name]:.0f}" if name in rates else "" for name in _COLUMNS)
@@ -73,5 +72,9 @@ def main(names: list[str], scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=built_in_tasks())
+    parser.add_argument("--keep", type=Path)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        main(sys.argv[1:] or built_in_tasks(), Path(folder))
+        main(given.tasks, given.keep or Path(folder))
