@@ -2,8 +2,19 @@
 
 from harness.client import Harness
 from harness.errors import DiskFull, UsageError
-from harness.evaluation import evaluate
+from harness.evaluation import evaluate, fast_p
 from harness.task import Task, load_task
 from harness.verdict import Figures, Status, Verdict
 
-__all__ = ["DiskFull", "Figures", "Harness", "Status", "Task", "UsageError", "Verdict", "evaluate", "load_task"]
+__all__ = [
+    "DiskFull",
+    "Figures",
+    "Harness",
+    "Status",
+    "Task",
+    "UsageError",
+    "Verdict",
+    "evaluate",
+    "fast_p",
+    "load_task",
+]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from harness.card import typical_card
-from harness.compile.build import Build
+from harness.compile.build import Build, Configs
 from harness.errors import UsageError
 from harness.source import inspect_source
 from harness.task import Survey, Task
@@ -124,7 +124,7 @@ class Harness:
         shapes = self.survey.timed_shapes if shapes is None else shapes
         if refused := inspect_source(source):
             return self._stamp(refused)
-        extra = self.survey.check_shapes if small and self.survey.timed else ()
+        extra = self.survey.check_shapes if small and self.survey.timed and not self.task.leniency.own_size else ()
         built = await self._build_all(source, tuple(dict.fromkeys(shapes + extra)))
         if failed := _first_failure(built):
             return self._stamp(failed)
@@ -132,6 +132,37 @@ class Harness:
         limit = max(self.timeout - spent, self.timeout / 10)
         verdict = await self._judge("gate", self.survey.card, source, shapes, small, full_timing, limit_s=limit)
         return await self._complete(verdict, source, {s: b for s in shapes if isinstance(b := built[s], Build)})
+
+    async def at_check_shapes(self, source: str) -> Verdict:
+        """Whether it is right there on ordinary inputs, give or take precision."""
+        failed = _first_failure(await self._build_all(source, self.survey.check_shapes))
+        verdict: Verdict = failed or await self._judge("at_check_shapes", source)
+        return verdict
+
+    async def errors(self, source: str) -> dict[str, float] | None:
+        """The tolerance that it needs on each kind of input where the task's own will not do. None if it fails."""
+        found = await self._judge("errors", self.survey.card, source)
+        return None if isinstance(found, Verdict) else found
+
+    async def configs(self, source: str) -> Configs:
+        """What the file's autotuners hold once it is imported, however it computes them."""
+        if "autotune" not in source:
+            return {}
+        async with self._builders.lease(urgent=True) as worker:
+            found = await worker.call("configs", (self.task, self.survey, source), self.timeout)
+        return {} if isinstance(found, Verdict) else found
+
+    async def compile_configs(self, source: str, configs: Configs) -> None:
+        """Share an autotuner's configs among the compile workers. It would compile them one after another."""
+        parts = min(self.parallelism, max(map(len, configs.values()), default=0))
+
+        async def compile_part(shape: Shape, part: int) -> None:
+            async with self._builders.lease() as worker:
+                await worker.call("build", (self.task, self.survey, source, shape, (part, parts)), self.timeout)
+
+        shapes = self.survey.timed_shapes + self.survey.check_shapes
+        if parts > 1 and self.survey.timed:
+            await asyncio.gather(*(compile_part(shape, at) for shape in dict.fromkeys(shapes) for at in range(parts)))
 
     async def race(self, sources: tuple[str, ...], shape: Shape, rounds: int, baselines: bool = False) -> Verdict:
         """Interleaved timings: one entry of `shapes` for each source, then torch eager and the ceiling if asked."""

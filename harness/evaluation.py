@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from harness.admission import admit
 from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S, Harness
-from harness.source import inspect_source
+from harness.leniency import Leniency
+from harness.source import code_in, inspect_source
 from harness.task import Task, load_task
 from harness.verdict import Verdict
 
@@ -23,6 +25,8 @@ def evaluate(
     timeout: float = DEFAULT_TIMEOUT_S,
     target: str = DEFAULT_TARGET,
     entry: str | None = None,
+    tolerance: float | None = None,
+    waive: Iterable[str] = (),
 ) -> Verdict:
     """Put the text of a kernel file through the full gate, in new workers, and time it if there is a GPU.
 
@@ -31,15 +35,23 @@ def evaluate(
     if not isinstance(source, str):
         raise TypeError(f"expected source text, got {type(source).__name__}; read the file first")
     task = task if isinstance(task, Task) else load_task(task)
+    if tolerance is not None or waive:
+        task = replace(task, leniency=Leniency.of(tolerance, waive))
+    source = code_in(source)
     harness = Harness(replace(task, entry=entry or task.entry), device, target, timeout)
     if refused := inspect_source(source):
         return replace(refused, metric=task.metric)
 
     async def judge() -> Verdict:
         with harness:
-            return await harness.start() or await harness.gate(source)
+            return await harness.start() or await admit(harness, source)
 
     return run_to_end(judge())
+
+
+def fast_p(speedups: Sequence[float | None], p: float) -> float:
+    """KernelBench's score: the share of problems solved more than `p` times as fast as torch. None is unsolved."""
+    return sum(speedup is not None and speedup > p for speedup in speedups) / len(speedups)
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:

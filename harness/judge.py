@@ -1,5 +1,6 @@
 """The workers that check candidates: one on a GPU, which also times them, and one on Triton's interpreter."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -13,9 +14,11 @@ from harness.candidate.module import Candidate
 from harness.candidate.no_gpu import PretendCard
 from harness.candidate.settings import use_exact_settings
 from harness.card import Card
-from harness.check.gate import Gate
-from harness.check.problem import Inputs, Problem
+from harness.check.gate import Gate, note_error
+from harness.check.memory import Inputs
+from harness.check.problem import Problem
 from harness.compile.layouts import pack_layouts
+from harness.leniency import INPLACE, MAX_ERROR, ORDINARY, Leniency
 from harness.task import Survey, Task
 from harness.timing.contestants import Ceiling, Contestant, Eager, Entrant
 from harness.timing.fixture import Fixtures
@@ -30,6 +33,8 @@ _GATE_SAMPLES = 3
 _VERDICT_SAMPLES = 30
 _STEADY_SPREAD = 0.005
 _SLOW_US = 20_000
+_EAGER_SAMPLES = 7
+_STRICT = Leniency()
 
 
 class Judge:
@@ -37,14 +42,19 @@ class Judge:
 
     def __init__(self) -> None:
         use_exact_settings()
-        self._gate = lru_cache(maxsize=4)(lambda task: Gate(Problem(task, self.device)))
-        self._load = lru_cache(maxsize=8)(self._fresh)
+        self._gates = lru_cache(maxsize=4)(lambda task: Gate(Problem(task, self.device)))
 
     def is_healthy(self) -> bool:
         return True
 
+    def _gate(self, task: Task) -> Gate:
+        gate = self._gates(replace(task, leniency=_STRICT))
+        gate.problem.leniency = task.leniency
+        return gate
+
     def _fresh(self, task: Task, source: str) -> Candidate:
-        return Candidate(source, task.entry, self.device, self._gate(task).problem.recipe)
+        tf32 = task.may_mix and task.leniency.allows_tf32
+        return Candidate(source, task.entry, self.device, self._gate(task).problem.recipe, tf32)
 
     def _survey(self, task: Task, card: Card, name: str, inputs_for: Callable[[Problem, Shape], Inputs]) -> Survey:
         gate = self._gate(task)
@@ -56,6 +66,7 @@ class Judge:
             signatures[shape] = tuple(
                 tuple(x.shape) if isinstance(x, torch.Tensor) else x if type(x) is int else None for x in inputs
             )
+        del inputs
         # A broken reference is reported before any candidate could take the blame.
         gate.fresh_case(gate.by_size[-1]).tensors()
         return Survey(
@@ -70,6 +81,7 @@ class Judge:
             layouts=layouts,
             signatures=signatures,
             model_arguments=pack_layouts(problem.recipe.arguments) if problem.recipe else b"",
+            operators=problem.operators,
         )
 
 
@@ -82,6 +94,7 @@ class InterpreterJudge(Judge):
         triton_internals.tap_interpreter()
 
     def survey(self, task: Task, card: Card) -> Survey:
+        self._stand_in(card)
         return self._survey(task, card, f"cpu ({card.target})", self._without_data)
 
     def trial(self, task: Task, card: Card, source: str, shape: Shape, to_beat_us: float | None) -> Verdict:
@@ -94,10 +107,17 @@ class InterpreterJudge(Judge):
             self._gate(task).full(candidate)
         return Verdict(Status.OK, shapes=tuple(map(Figures, shapes)), weights=candidate.weights)
 
+    def errors(self, task: Task, card: Card, source: str) -> dict[str, float]:
+        candidate = self._candidate(task, card, source)
+        return self._gate(task).errors(candidate)
+
     def _candidate(self, task: Task, card: Card, source: str) -> Candidate:
+        self._stand_in(card)
+        return self._fresh(task, source)
+
+    def _stand_in(self, card: Card) -> None:
         self._pretend.card = card
         triton_internals.stand_in_for(card)
-        return self._fresh(task, source)
 
     @staticmethod
     def _without_data(problem: Problem, shape: Shape) -> Inputs:
@@ -114,6 +134,8 @@ class GpuJudge(Judge):
 
     def __init__(self) -> None:
         super().__init__()
+        # A file with an autotuner takes seconds to get going, so a run of trials must not push it out.
+        self._loaded = {False: lru_cache(maxsize=8)(self._fresh), True: lru_cache(maxsize=2)(self._fresh)}
         self._card = triton_internals.device_card() if torch.cuda.is_available() else None
         if self._card:
             triton_internals.tap_gpu()
@@ -151,16 +173,15 @@ class GpuJudge(Judge):
             entrant.require_possible(card)
             return Verdict(Status.OK, shapes=(entrant.figures(),))
 
-        return self._fairly(attempt)
+        return self._fairly(task, attempt)
 
     def gate(self, task: Task, card: Card, source: str, shapes: tuple[Shape, ...], small: bool, full: bool) -> Verdict:
         """The full gate: on the check shapes if `small`, then on these timed shapes. `full` times them in earnest."""
 
         def attempt() -> Verdict:
-            gate = self._gate(task)
             if small:
                 # A fresh module: what goes wrong only on a first call, as under an autotuner, must be seen.
-                gate.full(self._fresh(task, source))
+                self._roomy_gate(task).full(self._fresh(task, source))
             figures = []
             for shape in shapes:
                 entrant = self._entrant(task, source, shape)
@@ -172,12 +193,34 @@ class GpuJudge(Judge):
                 entrant.require_possible(card)
                 entrant.require_same_speed_on_fresh_data()
                 entrant.check(entrant.fixture.cases[1])
-                figures.append(
-                    replace(entrant.figures(), triton_share=entrant.triton_share() if task.is_model else None)
-                )
+                speedup = self._eager_us(entrant) / entrant.median if full and task.is_model else None
+                figures.append(replace(entrant.profile(), speedup=speedup))
             return Verdict(Status.OK, shapes=tuple(figures), weights=self._load(task, source).weights)
 
-        return self._fairly(attempt)
+        return self._fairly(task, attempt)
+
+    def at_check_shapes(self, task: Task, source: str) -> Verdict:
+        candidate = self._load(task, source)
+        # An autotuner can spoil a first call, whatever the size.
+        for is_last in (False, True):
+            try:
+                self._gate(replace(task, leniency=Leniency(MAX_ERROR, (INPLACE,)))).quick(candidate)
+                break
+            except Refusal as refusal:
+                if is_last or refusal.verdict.status is not Status.WRONG:
+                    raise
+        return Verdict(Status.OK)
+
+    def errors(self, task: Task, card: Card, source: str) -> dict[str, float]:
+        def attempt() -> dict[str, float]:
+            candidate, gate = self._load(task, source), self._roomy_gate(task)
+            errors = gate.errors(candidate)
+            for shape in () if errors.get(ORDINARY) == math.inf else gate.problem.timed_shapes:
+                fixture = self._fixtures.get(gate.problem, shape)
+                note_error(errors, candidate, fixture.cases[0], fixture.buffers)
+            return errors
+
+        return self._fairly(task, attempt)
 
     def race(self, task: Task, sources: tuple[str, ...], shape: Shape, rounds: int, baselines: bool) -> Verdict:
         """Time candidates in turn, so that all see the same clocks; then torch eager and the ceiling if asked."""
@@ -192,7 +235,21 @@ class GpuJudge(Judge):
             self._sample(field, rounds)
             return Verdict(Status.OK, shapes=tuple(contestant.figures() for contestant in field))
 
-        return self._fairly(attempt)
+        return self._fairly(task, attempt)
+
+    def _load(self, task: Task, source: str) -> Candidate:
+        return self._loaded["autotune(" in source](task, source)
+
+    def _roomy_gate(self, task: Task) -> Gate:
+        gate = self._gate(task)
+        if gate.problem.is_huge(gate.by_size[-1]):
+            self._fixtures.clear()
+        return gate
+
+    def _eager_us(self, entrant: Entrant) -> float:
+        eager = Eager(entrant.fixture, self._stopwatch)
+        self._sample([eager], _EAGER_SAMPLES)
+        return eager.median
 
     def _entrant(self, task: Task, source: str, shape: Shape) -> Entrant:
         fixture = self._fixtures.get(self._gate(task).problem, shape)
@@ -206,7 +263,7 @@ class GpuJudge(Judge):
                 if number < _GATE_SAMPLES or contestant.median < _SLOW_US:
                     contestant.sample()
 
-    def _fairly(self, attempt: Callable[[], T]) -> T:
+    def _fairly(self, task: Task, attempt: Callable[[], T]) -> T:
         """If an earlier candidate's stray write spoiled the stored answers, judge again with new ones."""
         try:
             return attempt()
@@ -214,7 +271,9 @@ class GpuJudge(Judge):
             reason = "GPU memory ran out during the checks; the kernel holds on to memory, or the task is too large"
             raise Refusal(Status.OUT_OF_RESOURCES, reason, str(error), retire=True) from error
         except Refusal as refusal:
-            self._load.cache_clear()
-            if refusal.verdict.status is not Status.WRONG or not self._fixtures.drop_damaged():
+            for loaded in self._loaded.values():
+                loaded.cache_clear()
+            stores = (self._fixtures, self._gate(task).hard) if refusal.verdict.status is Status.WRONG else ()
+            if not sum(store.drop_damaged() for store in stores):
                 raise
         return attempt()

@@ -1,11 +1,13 @@
 """Reading source files, and the limits on what the harness will take."""
 
 import ast
+import io
 import os
 import tokenize
 import warnings
 
 from harness.errors import UsageError
+from harness.reply import unfenced
 from harness.verdict import Status, Verdict
 
 MAX_BYTES = 1 << 20
@@ -13,14 +15,24 @@ MAX_DEPTH = 200
 
 
 def read_source(path: str | os.PathLike[str]) -> str:
-    """A file's text, decoded as Python would. Reading stops just past the size limit."""
+    """A file's text, decoded as Python would, or the code in it if it is a chat reply."""
     try:
         with tokenize.open(os.fspath(path)) as file:
-            return file.read(MAX_BYTES + 1)
+            text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from error
     except (SyntaxError, UnicodeError) as error:
         raise UsageError(f"cannot read {os.fspath(path)} as Python source; save it as UTF-8 ({error})") from error
+    return code_in(text)
+
+
+def code_in(text: str) -> str:
+    """Without a chat reply's prose. Text past the size limit is left for `inspect_source` to refuse."""
+    return text if len(text) > MAX_BYTES else unfenced(text)
+
+
+def encoding_of(data: bytes) -> str:
+    return tokenize.detect_encoding(io.BytesIO(data).readline)[0]
 
 
 def inspect_source(source: str) -> Verdict | None:

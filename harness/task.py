@@ -11,6 +11,8 @@ from typing import Any
 
 from harness.card import Card
 from harness.errors import UsageError
+from harness.leniency import Leniency
+from harness.outline import DEFAULT_ENTRY
 from harness.source import inspect_source, read_source
 from harness.verdict import Shape
 
@@ -41,18 +43,26 @@ class Task:
     tolerance: float | None = None
     inplace: tuple[int, ...] = ()
     gpus: int = 1
-    entry: str = "run"
+    entry: str = DEFAULT_ENTRY
     shapes: tuple[Shape, ...] = ()
     """Timed in place of the task's `GRADER_SHAPES`."""
     path: str = "task.py"
     is_model: bool = False
     """A KernelBench problem: `code` defines `Model`, and a candidate is a module that may mix in torch operators."""
+    examples: str = ""
+    """A file of example inputs that stands in for `code`. A candidate may mix in torch operators here too."""
+    leniency: Leniency = Leniency()  # noqa: RUF009 - it is frozen
+    seed_path: str = ""
+
+    @property
+    def may_mix(self) -> bool:
+        return self.is_model or bool(self.examples)
 
     @property
     def digest(self) -> str:
         """Changes when anything changes that a verdict depends on."""
         parts = (self.name, self.metric, self.dtype, self.code, self.tolerance, self.inplace, self.entry)
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+        return hashlib.sha256(ascii((*parts, *self.leniency.options())).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,8 @@ class Survey:
     """For each argument: a tensor's shape, an integer's value, or None."""
     model_arguments: bytes = b""
     """What a KernelBench solution is built from, packed as the layouts are."""
+    operators: tuple[str, ...] = ()
+    """The ATen operators that the reference runs, in order."""
 
 
 def built_in_tasks() -> list[str]:
@@ -105,6 +117,7 @@ def load_task(task: str | os.PathLike[str]) -> Task:
         inplace=tuple(fields.get("inplace", ())),
         gpus=fields.get("gpus", 1),
         path=str((folder / "task.py").resolve()),
+        seed_path=str((folder / "kernel.py").resolve()),
     )
 
 

@@ -1,7 +1,11 @@
 """Everything that reaches past Triton's public API. CI tests it on the oldest and the newest supported release."""
 
+import itertools
+import math
 import re
-from collections.abc import Callable, Iterator
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,11 +21,13 @@ from triton.backends.nvidia import driver as nvidia
 from triton.compiler import compiler
 from triton.compiler.errors import CompilationError
 from triton.runtime import _allocation, cache, driver
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITFunction, KernelInterface
 
 from harness.candidate.libdevice import FUNCTIONS
 from harness.card import Card
+from harness.compile.build import Configs
 from harness.verdict import Status
 
 _MAX_GRID = (2**31 - 1, 65_535, 65_535)
@@ -42,6 +48,10 @@ class Compiled:
     """Those passed at run time; the constants are in the binary."""
     is_tuning: bool
     """Made by an autotuner's benchmark, not for the result."""
+    name: str
+    constants: dict[str, int]
+    callers: tuple[tuple[str, int], ...]
+    """The file and line of each frame that led to it, innermost first."""
 
 
 class LaunchFailure(Exception):
@@ -104,10 +114,30 @@ def hooks() -> tuple[object, ...]:
     return (*(dict(vars(group)) for group in groups), *(list(getattr(chain, "calls", [chain])) for chain in chains))
 
 
-def stand_in_for(card: Card) -> None:
-    """Let Triton compile for a card, and run its autotuner, in a process that has no GPU."""
+def autotuner_configs(names: Mapping[str, Any]) -> Configs:
+    found = {}
+    for name, kernel in names.items():
+        while isinstance(kernel, KernelInterface) and not isinstance(kernel, Autotuner):
+            kernel = kernel.fn
+        if isinstance(kernel, Autotuner):
+            found[name] = list(map(_as_keywords, kernel.configs))
+    return found
+
+
+def _as_keywords(config: Any) -> dict[str, object] | None:
+    usual = triton.Config({}).all_kwargs()
+    keywords = {name: value for name, value in config.all_kwargs().items() if name not in usual or value != usual[name]}
+    is_plain = all(type(value) in (int, bool, float, str, type(None)) for value in keywords.values())
+    return keywords if is_plain and not config.pre_hook else None
+
+
+def stand_in_for(card: Card, part: tuple[int, int] = (0, 1)) -> None:
+    """Let Triton compile for a card in a process that has no GPU. An autotuner tries one `part` of so many."""
+    turns = itertools.count()
 
     def benchmark(call: Callable[[], None], **_: object) -> list[float]:
+        if next(turns) % part[1] != part[0]:
+            return [math.inf] * 3
         TAP.is_tuning = True
         try:
             call()
@@ -167,6 +197,7 @@ def _describe(kernel: Any, grid: Any, bound: dict[str, Any]) -> Compiled:
                 raise error
             raise LaunchFailure(Status.OUT_OF_RESOURCES) from error
     options = ("num_ctas", "launch_cooperative_grid", "launch_pdl", "global_scratch_size", "tensordesc_meta")
+    constants = {parameter.name for parameter in kernel.src.fn.params if parameter.is_constexpr}
     return Compiled(
         cubin=kernel.asm["cubin"],
         ptx=kernel.asm["ptx"],
@@ -176,6 +207,10 @@ def _describe(kernel: Any, grid: Any, bound: dict[str, Any]) -> Compiled:
         options=tuple(getattr(metadata, option, None) for option in options),
         arguments=tuple(value for name, value in bound.items() if kernel.src.signature.get(name) != "constexpr"),
         is_tuning=TAP.is_tuning,
+        name=metadata.name,
+        constants={name: value for name, value in bound.items() if name in constants and type(value) is int}
+        | {"num_warps": metadata.num_warps, "num_stages": metadata.num_stages},
+        callers=tuple((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())),
     )
 
 

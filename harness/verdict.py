@@ -1,6 +1,6 @@
 """What the harness says about a candidate."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from statistics import geometric_mean
 from typing import Any
@@ -26,6 +26,18 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
+class Launch:
+    """One launch of a kernel. A compile worker knows where it is made and with what, and a GPU how long it takes."""
+
+    kernel: str
+    line: int = 0
+    constants: dict[str, int] = field(default_factory=dict)
+    """The integer `constexpr` arguments, with `num_warps` and `num_stages`."""
+    estimate: float | None = None
+    latency_us: float | None = None
+
+
+@dataclass(frozen=True)
 class Figures:
     """One shape's numbers. Without a GPU the timed ones are None."""
 
@@ -42,6 +54,10 @@ class Figures:
     shared_bytes: int | None = None
     triton_share: float | None = None
     """For a KernelBench solution: the part of its time that goes to Triton kernels, not torch's."""
+    speedup: float | None = None
+    """For a KernelBench solution: the problem's own time over its time."""
+    kernel_us: tuple[tuple[str, float], ...] = ()
+    """Each kernel's time, where a call is more than one kernel."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,11 @@ class Verdict:
     """How long a worker took over it, not counting the wait for one."""
     weights: str = ""
     """For a KernelBench solution: where its weights came from."""
+    note: str = ""
+    """A limit of a kernel that passed."""
+    tolerance: float | None = None
+    waive: tuple[str, ...] = ()
+    """With `tolerance`: the options under which a wrong kernel was seen to pass."""
 
     @property
     def ok(self) -> bool:

@@ -1,12 +1,23 @@
 """The search loop, and the source analysis it stands on. Importing this imports no torch."""
 
+import importlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from search.source.canonical import canonical_src, khash
 from search.source.knobs import knobs
 
-__all__ = ["canonical_src", "khash", "knobs", "load_trace"]
+if TYPE_CHECKING:
+    from search.tuning.tune import SeedFailed, Tuned, tune
+
+__all__ = ["SeedFailed", "Tuned", "canonical_src", "khash", "knobs", "load_trace", "tune"]
+
+
+def __getattr__(name: str) -> Any:
+    """`tune` brings the whole driver with it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'search' has no attribute {name!r}")
+    return getattr(importlib.import_module("search.tuning.tune"), name)
 
 
 def load_trace(folder: str | os.PathLike[str]) -> Any:

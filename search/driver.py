@@ -5,18 +5,20 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
 
-from harness import DiskFull, Harness, Status, Task, Verdict
+from harness import DiskFull, Harness, Status, Task, UsageError, Verdict
+from harness.admission import advise, fit_to_seed
 from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S
 from harness.source import inspect_source
 from search.evolve import SAMPLERS, SamplerFactory
-from search.finish import Summary, best_source, confirm, standings
+from search.evolve.openings import pinned_seeds
+from search.finish import Summary, best_source, settle, standings
 from search.moves import Move, allowed
 from search.record.folder import RunFolder
 from search.record.trial import Trial
@@ -43,6 +45,14 @@ class Options:
     sampler: SamplerFactory = SAMPLERS["evolve"]
     moves: tuple[Move, ...] = field(default_factory=allowed)
     began: float = field(default_factory=lambda: time.monotonic())
+    origin: Path | None = None
+    """The seed's file, for `khone export --patch`."""
+
+    def __post_init__(self) -> None:
+        if self.time is not None and not 0 < self.time < math.inf:
+            raise UsageError(f"--time must be a positive number of seconds, not {self.time}")
+        if self.trials is not None and self.trials < 1:
+            raise UsageError(f"--trials must be at least 1, not {self.trials}")
 
 
 @dataclass(frozen=True)
@@ -99,33 +109,45 @@ class Driver:
         from search.record.recorder import Recorder
 
         if broken := await starting:
-            self.summary = self._failed(broken, "the task")
+            self.summary = self._failed(broken, "the seed" if self.task.examples else "the task")
             return
         options, survey = self.options, self.harness.survey
-        self.folder.begin(survey, self.seed)
+        self.folder.begin(survey, self.seed, options.origin)
         recorder, random = Recorder(self.folder, self.task, survey, options.began), Random()
         has_limit = options.trials is not None or options.time is not None
         loop = Loop(self.harness, options.sampler(random, options.moves), recorder, options.trials, go_on=has_limit)
         recorder.resume()
         random.seed(f"{options.random_seed} {recorder.count}")
         self._loop, self._phase = loop, "judging the seed"
-        if loop.has_room():
-            _, failed = await asyncio.gather(self.harness.warm_up(self.seed), loop.plant(self.seed))
-            if failed:
-                self.summary = self._failed(Verdict(failed.status, failed.reason), "the seed")
-                return
+        if failed := await self._plant(loop):
+            self.summary = self._failed(failed, "the seed")
+            return
         self._phase = "searching"
         default = _DEFAULT_LIMIT_S[self.task.metric] if survey.timed else _UNTIMED_LIMIT_S
         limit = options.time if has_limit else default
         stopped = await self._search(loop, math.inf if limit is None else options.began + limit)
         self._phase = "confirming the winners"
         self._publish()
-        confirmed = await confirm(self.harness, loop.leaders, best_source(self.harness, loop.leaders, self.seed))
+        confirmed = await settle(self.harness, loop.leaders, self.seed)
         if isinstance(confirmed, Verdict):
             self.summary = self._failed(confirmed, "best.py, which now holds the seed instead,")
             self.folder.write_best(self.seed)
         else:
             self.summary = replace(self.summary, stopped=stopped, verified=True, shapes=tuple(confirmed))
+            self.folder.write_best(best_source(self.harness, loop.leaders, self.seed, confirmed))
+
+    async def _plant(self, loop: "Loop") -> Verdict | None:
+        """Judge the seed. Returns its verdict if it fails, with what would admit it."""
+        harness, seed = self.harness, self.seed
+        configs = await harness.configs(seed)
+        await harness.compile_configs(seed, configs)
+        pinned = pinned_seeds(seed, configs) if configs else []
+        # An autotuner's benchmark takes seconds and changes no result, so a pinned seed is the quicker to ask.
+        await fit_to_seed(harness, next(iter(pinned), seed), exactly=not any(at.lossy for at in self.options.moves))
+        if not loop.has_room():
+            return None
+        _, failed = await asyncio.gather(harness.warm_up(seed), loop.plant(seed, pinned))
+        return await advise(harness, seed, Verdict(failed.status, failed.reason)) if failed else None
 
     async def _search(self, loop: "Loop", deadline: float) -> str:
         """Search, and say why it stopped."""
@@ -151,7 +173,7 @@ class Driver:
         loop.recorder.flush()
         leaders = loop.leaders
         numbers = [trial.trial for trial in leaders.best.values()]
-        if numbers and numbers != self._published and self.summary.stopped != "failed":
+        if numbers and numbers != self._published and not (self.summary.verified or self.summary.stopped == "failed"):
             self.folder.write_best(best_source(self.harness, leaders, self.seed))
             self._published = numbers
         pairs = tuple((leaders.seeds[shape], best) for shape, best in leaders.best.items())
@@ -159,9 +181,8 @@ class Driver:
 
     def _failed(self, verdict: Verdict, what: str) -> Summary:
         what = "the task" if verdict.status is Status.TASK_ERROR else what
-        return replace(
-            self.summary, stopped="failed", status=verdict.status.value, reason=f"{what} failed: {verdict.reason}"
-        )
+        failed = replace(self.summary, stopped="failed", tolerance=verdict.tolerance, waive=verdict.waive)
+        return replace(failed, status=verdict.status.value, reason=f"{what} failed: {verdict.reason}")
 
     def _close(self) -> Summary:
         self._publish()
@@ -179,9 +200,17 @@ class Driver:
             elapsed_s=loop.recorder.elapsed_s,
             versions={"torch": survey.torch_version, "triton": survey.triton_version},
             shapes=self.summary.shapes or tuple(standings(loop.leaders)),
+            improved=loop.leaders.best != loop.leaders.seeds,
+            notes=tuple(self._notes(loop)),
         )
         self.folder.write_summary(summary.to_dict())
         return summary
+
+    def _notes(self, loop: "Loop") -> Iterator[str]:
+        if self.harness.task.leniency.own_size:
+            yield "The seed is right at the problem's own size alone, so nothing was checked at another."
+        for move in dict.fromkeys(first.move for first in loop.leaders.seeds.values() if first.parents):
+            yield f"The seed fails as it is written, and {move} cures it. Gains count from the cured seed."
 
 
 def _on_signals(handler: Callable[[], object]) -> None:

@@ -1,16 +1,21 @@
 """The end of a run: `best.py` through the full gate as one file, then timed beside the seed and the baselines."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from harness import Figures, Harness, Verdict
+from harness.outline import Outline
 from harness.verdict import Shape, shape_name
 from search.export.best import Winner, compose
+from search.export.header import gain_lines, setting_lines
 from search.leaders import Leaders
 from search.record.trial import Trial
+from search.source.scopes import parse
 from search.source.sites import Value
 
 _ROUNDS = 30
+_LEAST_GAIN = 0.005
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,12 @@ class Standing:
     best: Figures
     eager: Figures | None = None
     ceiling: Figures | None = None
+
+    @property
+    def gain(self) -> float:
+        """The seed's time over the winner's; by estimate if nothing was timed."""
+        before, after = (figures.latency_us or figures.estimate for figures in (self.seed, self.best))
+        return before / after if before and after else 1.0
 
 
 @dataclass(frozen=True)
@@ -44,26 +55,36 @@ class Summary:
     elapsed_s: float = 0.0
     versions: dict[str, str] = field(default_factory=dict)
     shapes: tuple[Standing, ...] = ()
+    improved: bool = False
+    """Whether anything beat the seed beyond noise. If not, `best.py` is the seed."""
+    notes: tuple[str, ...] = ()
+    tolerance: float | None = None
+    waive: tuple[str, ...] = ()
+    """With `tolerance`: what would admit a seed that failed."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def best_source(harness: Harness, leaders: Leaders, seed: str) -> str:
-    survey = harness.survey
-    winners = [
-        Winner(trial.source, survey.signatures[shape], f"{shape_name(shape)}: trial {trial.trial}")
-        for shape, trial in leaders.best.items()
-    ]
-    how = f"timed on {survey.device}" if survey.timed else f"ranked by estimate for {survey.card.target}, not timed"
-    header = [
-        f"{harness.task.name}, tuned by khone: {how}.",
-        f"torch {survey.torch_version}, Triton {survey.triton_version}.",
-    ]
-    if harness.task.is_model and winners:
-        # It has one shape, and a class cannot be dispatched to as a function can.
-        return compose(winners[0].source, [], harness.task.entry, header)
-    return compose(seed, winners, harness.task.entry, header)
+def standing_from(stored: dict[str, Any]) -> Standing:
+    """From `summary.json`."""
+    parts = {name: Figures(**part) for name in ("seed", "best", "eager", "ceiling") if (part := stored[name])}
+    return Standing(tuple(stored["shape"]), stored["trial"], stored["knobs"], **parts)
+
+
+def best_source(harness: Harness, leaders: Leaders, seed: str, confirmed: Sequence[Standing] = ()) -> str:
+    task, survey, best = harness.task, harness.survey, leaders.best
+    gains = [(at.shape, at.seed, at.best, at.trial) for at in confirmed or standings(leaders)]
+    header = setting_lines(task, survey) + gain_lines(gains, verified=bool(confirmed))
+    entry = Outline(parse(seed)).entry(task.entry, task.is_model)
+    # A repaired seed stands in for the one that failed.
+    general = next((trial.source for trial in leaders.seeds.values() if trial.move == "pin_config"), seed)
+    sources = {trial.source for trial in best.values()}
+    # The gate has tried a lone winner on other shapes too, so it needs no fallback. Examples give no other shapes.
+    if len(sources) == 1 and len(best) == len(survey.timed_shapes) and not task.examples:
+        return compose(sources.pop(), [], entry, header)
+    winners = [Winner(at.source, survey.signatures[s], f"{shape_name(s)}: trial {at.trial}") for s, at in best.items()]
+    return compose(general, winners, entry, header)
 
 
 def standings(leaders: Leaders) -> list[Standing]:
@@ -87,6 +108,26 @@ async def confirm(harness: Harness, leaders: Leaders, best: str) -> list[Standin
             return race
         confirmed.append(Standing(standing.shape, standing.trial, standing.knobs, *race.shapes))
     return confirmed
+
+
+async def settle(harness: Harness, leaders: Leaders, seed: str) -> list[Standing] | Verdict:
+    """`confirm`, and then give the seed back each shape where the winner's lead is only noise."""
+    confirmed = await confirm(harness, leaders, best_source(harness, leaders, seed))
+    if isinstance(confirmed, Verdict) or not harness.survey.timed:
+        return confirmed
+    before, settled = dict(leaders.best), []
+    for standing in confirmed:
+        first = leaders.seeds[standing.shape]
+        # Half the interquartile range is about two standard errors of a difference between medians of 30.
+        noise = max(_LEAST_GAIN, (standing.seed.spread or 0) / 2, (standing.best.spread or 0) / 2)
+        if standing.gain <= 1 + noise or standing.trial == first.trial:
+            leaders.best[standing.shape] = first
+            standing = replace(standing, trial=first.trial, knobs=first.knobs, best=standing.seed)
+        settled.append(standing)
+    if leaders.best != before and leaders.best != leaders.seeds:
+        verdict = await harness.gate(best_source(harness, leaders, seed), full_timing=False)
+        return settled if verdict.ok else verdict
+    return settled
 
 
 def _figures(trial: Trial) -> Figures:

@@ -1,12 +1,12 @@
 """Each shape's fastest candidate. To lead, a candidate must win an interleaved duel and pass the full gate."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
 from harness import Figures, Harness, Status, Verdict
-from harness.verdict import Shape
+from harness.verdict import Launch, Shape
 from harness.workers.turns import Turns
 from search.record.trial import Trial
 
@@ -79,4 +79,16 @@ class Leaders:
         # The check shapes are the same for every timed shape, so a candidate faces them once.
         small = trial.khash not in self._passed
         gate = await harness.gate(trial.source, (trial.shape,), small=small, full_timing=False)
-        return replace(trial, leader=True) if gate.ok else with_verdict(trial, gate)
+        if not gate.ok:
+            return with_verdict(trial, gate)
+        return replace(trial, leader=True, launches=_with_times(trial.launches, dict(gate.shapes[0].kernel_us)))
+
+
+def _with_times(launches: tuple[Launch, ...], kernel_us: dict[str, float]) -> tuple[Launch, ...]:
+    """A kernel's time goes to its launches in equal parts."""
+    launches = launches or tuple(map(Launch, kernel_us))
+    counts = Counter(launch.kernel for launch in launches)
+    return tuple(
+        replace(at, latency_us=round(kernel_us[at.kernel] / counts[at.kernel], 2)) if at.kernel in kernel_us else at
+        for at in launches
+    )

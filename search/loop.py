@@ -3,13 +3,16 @@
 import asyncio
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from harness import Harness, Status, Verdict
 from harness.compile.build import Build
 from search.evolve import Proposal, Sampler
+from search.evolve.openings import Openings
 from search.leaders import Leaders, with_verdict
 from search.moves.int64 import INT64
+from search.moves.pin_config import PIN_CONFIG
 from search.record.recorder import Recorder
 from search.record.trial import Trial
 from search.schedule import Schedule
@@ -27,7 +30,9 @@ class Loop:
         self.schedule = Schedule(harness.survey, harness.task.metric)
         self.stopping = False
         self._limit, self._go_on = math.inf if trials is None else trials, go_on
-        recorder.observers += [self.seen.observe, self.leaders.observe, self.schedule.observe, sampler.observe]
+        self.openings = Openings()
+        parts = (self.seen, self.leaders, self.schedule, self.openings, sampler)
+        recorder.observers += [part.observe for part in parts]
 
     async def attempt(self, proposal: Proposal, propose_s: float = 0.0) -> Trial:
         """Take one candidate through every stage that it survives."""
@@ -55,13 +60,18 @@ class Loop:
                 trial = replace(with_verdict(trial, verdict), judge_s=verdict.seconds)
                 return await self.leaders.challenge(trial, record)
 
-    async def plant(self, seed: str) -> Trial | None:
-        """Make the seed the first leader of every shape. Returns the trial in which it failed, if it did."""
+    async def plant(self, seed: str, pinned: Sequence[str] = ()) -> Trial | None:
+        """Make the seed the first leader of every shape. Returns the trial in which it failed, if it did.
+
+        `pinned` is the seed without its autotuners, once for each config. They are the first population.
+        """
         for shape in self.harness.survey.timed_shapes:
             if shape not in self.leaders.best and self.has_room():
                 trial = await self.attempt(Proposal(seed, shape, "seed"))
-                if not (trial.leader or await self._widened(trial)):
+                if not (trial.leader or await self._widened(trial) or await self._unhooked(trial, pinned)):
                     return trial
+        for shape, first in self.leaders.seeds.items():
+            self.openings.add([Proposal.of(source, shape, PIN_CONFIG.name, [first]) for source in pinned], first=True)
         return None
 
     async def _widened(self, seed: Trial) -> bool:
@@ -73,6 +83,12 @@ class Loop:
         if source == seed.source or not self.has_room():
             return False
         return (await self.attempt(Proposal.of(source, seed.shape, INT64.name, [seed]))).leader
+
+    async def _unhooked(self, seed: Trial, pinned: Sequence[str]) -> bool:
+        """Whether pinning cures it. An autotuner runs its kernel many times, which spoils work done in place."""
+        if seed.status is not Status.WRONG or not pinned or not self.has_room():
+            return False
+        return (await self.attempt(Proposal.of(pinned[0], seed.shape, PIN_CONFIG.name, [seed]))).leader
 
     async def search(self) -> None:
         """Keep enough candidates in flight that neither the compile workers nor the GPU wait."""
@@ -101,7 +117,9 @@ class Loop:
 
     def _start(self, flying: int) -> asyncio.Task[Trial] | None:
         while not self.stopping and self.recorder.count + flying < self._limit:
-            if (shape := self.schedule.next_shape(self._go_on)) is None:
+            if opening := self.openings.next():
+                return asyncio.create_task(self.attempt(opening))
+            if self.openings.awaited or (shape := self.schedule.next_shape(self._go_on)) is None:
                 break
             began = time.monotonic()
             if proposal := self.sampler.propose(shape):
@@ -125,5 +143,5 @@ def _duplicate(trial: Trial, original: int, by: str) -> Trial:
 
 
 def _with_build(trial: Trial, build: Build) -> Trial:
-    facts = ("binary_hash", "estimate", "registers", "spills", "shared_bytes", "flags")
+    facts = ("binary_hash", "estimate", "registers", "spills", "shared_bytes", "flags", "launches")
     return replace(trial, **{name: getattr(build, name) for name in facts})

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -15,6 +16,21 @@ from tests.gallery.exhibit import TASKS
 ROOT = Path(__file__).parent.parent
 RELU = TASKS / "relu"
 SEED = load_task("rmsnorm").seed
+SAVED = {
+    "clean": str.encode,
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "mixed endings": lambda text: text.replace("\n", "\r\n", 9).encode(),
+    "tabs": lambda text: text.replace("    ", "\t").encode(),
+    "no last newline": lambda text: text.rstrip().encode(),
+    "non-ASCII": lambda text: text.replace(":\n", ":  # 行 ≤ µ\n").encode(),
+    "coding line": lambda text: f"# -*- coding: latin-1 -*-\n# café\n{text}".encode("latin-1"),
+    "reply": lambda text: f"Here it is:\n\n```python\n{text}```\n\nRun:\n```sh\npython k.py\n```\n".encode(),
+    "reply in a list": lambda text: f"1. Save\r\n   ```py\n{textwrap.indent(text, '   ')}   ```\n".encode(),
+    "old and new": lambda text: f"Old:\n```\n{text.replace('1024', '8')}```\nNew:\n```python\n{text}```".encode(),
+    "in two blocks": lambda text: f"```python\n{text}```".replace("def run", "```\nThen:\n```\ndef run").encode(),
+}
+"""How people save a file: each gives the bytes for a text."""
 
 
 def start(*arguments, **options):

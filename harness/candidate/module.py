@@ -1,13 +1,14 @@
 """Loading a candidate, and the one place where its code is called."""
 
 import _thread
+import ast
 import hashlib
 import io
 import linecache
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -15,41 +16,46 @@ import torch
 
 from harness.candidate.blame import blame
 from harness.candidate.model import Recipe, built, match_weights
-from harness.candidate.no_gpu import PretendCuda
+from harness.candidate.no_gpu import pretending
 from harness.candidate.settings import Settings
 from harness.candidate.tamper import CANDIDATE_PREFIX, SEAL
+from harness.outline import DEFAULT_ENTRY, Outline
 from harness.verdict import Refusal, Status
 from harness.workers.stage import PROGRESS
 
 
-def execute(source: str, module: ModuleType, filename: str) -> None:
-    """Run source as a module. Triton reads a kernel's text back through `linecache`."""
+def execute(source: str, module: ModuleType, filename: str, tree: ast.Module | None = None) -> None:
+    """Run source, or this part of it, as a module. Triton reads a kernel's text back through `linecache`."""
     linecache.cache[filename] = (len(source), None, io.StringIO(source).readlines(), filename)
     module.__file__ = filename
     sys.modules[module.__name__] = module
-    exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
+    exec(compile(tree or source, filename, "exec", dont_inherit=True), vars(module))
 
 
 class Candidate:
-    def __init__(self, source: str, entry: str, device: str, recipe: Recipe | None = None) -> None:
+    def __init__(self, source: str, entry: str, device: str, recipe: Recipe | None = None, tf32: bool = False) -> None:
         self.source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n") + "\n"
         self.device = device
         name = CANDIDATE_PREFIX + hashlib.sha256(self.source.encode()).hexdigest()[:16]
         self.filename = f"{name}.py"
-        self._settings = Settings(on_gpu=device == "cuda")
+        self._settings = Settings(on_gpu=device == "cuda", tf32=tf32)
         self._threads = _thread._count()
-        module = ModuleType(name)
+        self.module = module = ModuleType(name)
         weakref.finalize(self, _forget, module)
         with self.running("importing the file"):
-            execute(self.source, module, self.filename)
-        if recipe and entry == "run":
-            entry = "Model" if "Model" in vars(module) and "ModelNew" not in vars(module) else "ModelNew"
+            outline = Outline(ast.parse(self.source, self.filename))
+            entry = outline.entry(entry, is_model=bool(recipe))
+            execute(self.source, module, self.filename, outline.without_self_tests(entry))
         function = vars(module).get(entry)
         if not callable(function):
             kind, spelling = ("class", f"class {entry}(nn.Module)") if recipe else ("function", f"def {entry}(...)")
             reason = f"the file has no {kind} called {entry!r}; define `{spelling}`, or name one with --entry"
+            if entry in (DEFAULT_ENTRY, "ModelNew") and (launchers := outline.launchers()):
+                reason += f", such as {' or '.join(launchers)}"
             raise Refusal(Status.COMPILE_ERROR, reason)
         self.function: Callable[..., Any] = function
+        if (least := outline.packs_from(entry)) is not None:
+            self.function = lambda *inputs: function(inputs) if len(inputs) >= least else function(*inputs)
         self.weights, self.has_known_weights = "", True
         if recipe and isinstance(function, type):
             with self.running(f"building {entry}"):
@@ -61,10 +67,9 @@ class Candidate:
     def running(self, doing: str) -> Iterator[None]:
         """Whatever goes wrong inside, even `sys.exit`, is this candidate's verdict."""
         PROGRESS.now(doing)
-        pretence: AbstractContextManager[object] = nullcontext() if self.device == "cuda" else PretendCuda(self.device)
         quick_check = SEAL.quick_check
         try:
-            with pretence, self._settings:
+            with pretending(self.device), self._settings:
                 yield
                 self.require_no_threads()
         except Refusal:

@@ -1,7 +1,7 @@
 """Lets host code written for CUDA run on meta or CPU tensors, asserts such as `x.is_cuda` included."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -41,6 +41,10 @@ class PretendCuda(TorchFunctionMode):
     def _moved(self, value: object) -> object:
         is_cuda = type(value) is int or (isinstance(value, str | torch.device) and str(value).startswith("cuda"))
         return self.device if is_cuda else value
+
+
+def pretending(device: str) -> AbstractContextManager[object]:
+    return nullcontext() if device == "cuda" else PretendCuda(device)
 
 
 class PretendCard:

@@ -52,10 +52,13 @@ def use_exact_settings() -> None:
 class Settings:
     """Inside `with`, the candidate's values hold; outside, the harness's."""
 
-    def __init__(self, on_gpu: bool) -> None:
+    def __init__(self, on_gpu: bool, tf32: bool = False) -> None:
         self._switches = _switches(on_gpu)
         self._ours = self._read()
         self._theirs = self._ours
+        if tf32:
+            with self:
+                torch.backends.cudnn.conv.fp32_precision = "tf32"  # type: ignore[attr-defined]
 
     def __enter__(self) -> None:
         self._change(self._ours, self._theirs)

@@ -61,8 +61,13 @@ class Watch(TorchDispatchMode):
     def require_triton(self, inputs: object, outputs: object, where: str, may_mix: bool) -> None:
         if not may_mix:
             self.require_little_torch(inputs, outputs, where)
-        if not self.launches:
-            raise Refusal(Status.REJECTED, f"{where}: no Triton kernel was launched; the work must be done in Triton")
+        if refusal := self.lacks_triton(where):
+            raise refusal
+
+    def lacks_triton(self, where: str) -> Refusal | None:
+        if self.launches:
+            return None
+        return Refusal(Status.REJECTED, f"{where}: no Triton kernel was launched; the work must be done in Triton")
 
     def require_little_torch(self, inputs: object, outputs: object, where: str) -> None:
         largest = max((tensor.numel() for tensor in tensors_in((inputs, outputs))), default=0)

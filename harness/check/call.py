@@ -9,14 +9,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from harness.candidate.module import Candidate
 from harness.candidate.watch import INITIALISED, UNINITIALISED, Watch
-from harness.check.memory import Arguments, Fence, out_of_bounds, poison, raw
+from harness.check.memory import Arguments, Fence, Inputs, out_of_bounds, poison, raw
 from harness.check.oracle import Case
-from harness.check.problem import Inputs
 from harness.triton_internals import TAP
 from harness.verdict import Refusal, Status
 
 # About 20 ms: far longer than the host needs to return and look.
 _DELAY_CLOCKS = 40_000_000
+_FREE_FIRST_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,21 @@ class Call:
 
 def checked_call(candidate: Candidate, case: Case, buffers: Arguments) -> Call:
     """Call the candidate, and refuse it unless its result is right and it kept to its own memory."""
+    call = guarded_call(candidate, case, buffers)
+    case.require_unchanged(call.arguments, case.where)
+    if problem := case.mismatch(call.returned, call.arguments):
+        cause = "" if candidate.has_known_weights else f"; {candidate.weights}"
+        raise Refusal(Status.WRONG, f"{case.where}: {problem}{cause}")
+    return call
+
+
+def guarded_call(candidate: Candidate, case: Case, buffers: Arguments) -> Call:
+    """Call the candidate, and refuse it if it writes outside a buffer."""
     arguments = buffers.load(case.inputs)
     guard = _Guard(candidate.device)
     returned = guard.call(candidate, arguments, f"running on {case.where}")
     guard.verify(case.where)
-    buffers.verify(case.inputs, arguments, case.problem.task.inplace, case.where)
-    if problem := case.mismatch(returned, arguments):
-        cause = "" if candidate.has_known_weights else f"; {candidate.weights}"
-        raise Refusal(Status.WRONG, f"{case.where}: {problem}{cause}")
+    buffers.verify(case.where)
     return Call(returned, arguments, guard)
 
 
@@ -99,7 +106,10 @@ class _Guard(Watch):
         if not (plain and result.numel() and result.device.type == self._device):
             return result
         self._inspect(everything=False)
-        fence = Fence(result.untyped_storage().nbytes(), result.device, is_input=False)
+        size, device = result.untyped_storage().nbytes(), result.device
+        if name in UNINITIALISED and size > _FREE_FIRST_BYTES:
+            result = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype, device="meta")
+        fence = Fence(size, device, is_input=False)
         fenced = fence.holding(result)
         if name in INITIALISED:
             fenced.copy_(result)

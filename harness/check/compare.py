@@ -1,5 +1,6 @@
 """Whether a tensor is close enough to the right one, judged against the scale of the right one."""
 
+import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -39,8 +40,22 @@ class Target:
             limits = torch.finfo(dtype)
             # float16's subnormals are ordinary values; those of wider types may be flushed to zero.
             self.floor = limits.tiny * (limits.eps if limits.tiny > 1e-10 else 1)
-        self.row_limit = tolerance * (1 / 2 + self.width**-0.5)
-        self.norm_limit = tolerance * (1 / 3 + max(values.numel(), 1) ** -0.5)
+
+    @property
+    def row_limit(self) -> float:
+        return self.tolerance * (1 / 2 + 1 / math.sqrt(self.width))
+
+    @property
+    def norm_limit(self) -> float:
+        return self.tolerance * (1 / 3 + 1 / math.sqrt(max(self.values.numel(), 1)))
+
+    def within(self, tolerance: float) -> "Target":
+        """The same values under another tolerance."""
+        if self.exact or tolerance == self.tolerance:
+            return self
+        other = copy.copy(self)
+        other.scale, other.tolerance = self.scale, tolerance
+        return other
 
     def rows(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.reshape(-1, self.width)

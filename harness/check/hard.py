@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import torch
 
-from harness.check.problem import Inputs
+from harness.check.memory import Inputs
+
+_CHUNK = 1 << 27
 
 
 def is_float(value: object) -> bool:
@@ -52,4 +54,9 @@ def harden(inputs: Inputs, kind: str) -> Inputs | None:
 
 def _changed(tensor: torch.Tensor, kind: str) -> torch.Tensor:
     # Exact zeros are structure that a kernel may rely on, as in a triangular matrix.
-    return torch.empty_like(tensor).copy_(KINDS[kind](tensor)).masked_fill_(tensor == 0, 0)
+    changed = torch.empty_like(tensor)
+    # In pieces, so that a tensor of many gigabytes needs no temporaries of its size.
+    rows = max(2, _CHUNK * len(torch.atleast_1d(tensor)) // tensor.numel())
+    for old, new in zip(*(torch.atleast_1d(whole).split(rows) for whole in (tensor, changed)), strict=True):
+        new.copy_(KINDS[kind](old)).masked_fill_(old == 0, 0)
+    return changed

@@ -1,6 +1,7 @@
 """A KernelBench problem (`Model`, `get_inputs`, `get_init_inputs`) dressed as a task's module."""
 
 import copy
+import dis
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -8,58 +9,64 @@ from typing import Any
 import torch
 
 from harness.candidate.model import Recipe, built
+from harness.candidate.no_gpu import pretending
 from harness.candidate.watch import tensors_in
-from harness.verdict import Refusal, Shape, Status
+from harness.check.adapter import Adapter, Cost, bytes_in, shape_of
+from harness.verdict import Shape
 
 # The gate's hard inputs are judged in float64, a dozen times over.
 _CHECKED_ELEMENTS = {"cuda": 1 << 22, "cpu": 1 << 16}
-_INTERPRETED_ELEMENTS, _INTERPRETED_FLOPS = 1 << 22, 1e9
+_CHECKED_BYTES_AT_MOST = 1 << 29
+_SMALLEST_SIDE = 32
+
+Sizes = dict[str, int]
+"""Other values for the problem's globals."""
 
 
-class ModelTask:
-    """Its shape is that of the first input. A large problem is checked on a smaller batch as well."""
+class ModelTask(Adapter):
+    """Its shape is that of the first input. A large problem is checked at a smaller size as well."""
+
+    recipe: Recipe
 
     def __init__(self, names: dict[str, Any], metric: str, device: str) -> None:
+        super().__init__(metric)
         for name in ("Model", "get_inputs"):
             if name not in names:
                 raise NameError(f"a KernelBench problem must define {name}")
-        self._names, self._metric = names, metric
-        self._init = tuple(names.get("get_init_inputs", tuple)())
-        self._models = {(device, False): built(names["Model"], self._init, device)}
-        self.recipe = Recipe(self._init, {k: v.clone() for k, v in self._models[device, False].state_dict().items()})
-        self._sizes: dict[Shape, dict[str, int]] = {}
-        self._costs: dict[Shape, tuple[int, int, int]] = {}
-        full = self._register({}, device)
-        small = self._smaller(full, device)
+        self._names, self._device = names, device
+        with pretending(device):
+            self._init = self._init_inputs()
+            model = built(names["Model"], self._init, device)
+        self._models: dict[tuple[str, torch.dtype | None], torch.nn.Module] = {(device, None): model}
+        self.recipe = Recipe(self._init, {name: value.clone() for name, value in model.state_dict().items()})
+        self._sizes: dict[Shape, Sizes] = {}
+        try:
+            full = self._count({}, "meta")
+        except Exception:  # The problem needs data.
+            full = self._count({}, device)
+        small = self._with_smaller_sides(self._with_smaller_batch(full))
         self.GRADER_SHAPES, self.CHECK_SHAPES = [full], [small]
-        flops, read, written = self._costs[small]
-        if device == "cpu" and (flops > _INTERPRETED_FLOPS or read + written > 4 * _INTERPRETED_ELEMENTS):
-            raise Refusal(Status.UNSUPPORTED, "the problem is too large for Triton's interpreter; it needs a GPU")
+        self._require_judgeable(self.costs[small], device, "the problem is")
 
     def make_inputs(self, shape: Shape, dtype: torch.dtype, device: str) -> tuple[Any, ...]:
-        if shape not in self._sizes:
-            raise ValueError("a KernelBench problem sets its own sizes; edit the file rather than passing --shape")
         return self._inputs(self._sizes[shape], device)
 
     def reference(self, *inputs: Any) -> Any:
         """The gate widens the inputs for a more precise answer, and the weights follow them."""
         tensors = list(tensors_in(inputs))
         device, dtypes = tensors[0].device.type, {tensor.dtype for tensor in tensors}
-        key = device, torch.float64 in dtypes and torch.float64 not in self._dtypes
-        if key not in self._models:
+        wide = next(iter((dtypes - self._dtypes) & {torch.float32, torch.float64}), None)
+        if (device, wide) not in self._models:
             model = copy.deepcopy(next(iter(self._models.values()))).to(device)
-            self._models[key] = model.double() if key[1] else model
-        return self._models[key](*inputs)
+            self._models[device, wide] = model.to(wide) if wide else model
+        with pretending(device):
+            return self._models[device, wide](*inputs)
 
-    def canonical_work(self, *shape: int) -> float:
-        flops, read, written = self._costs[shape]
-        return read + written if self._metric == "GB/s" else max(flops, written)
-
-    def written_bytes(self, shape: Shape) -> int:
-        return self._costs[shape][2]
+    def _init_inputs(self) -> tuple[Any, ...]:
+        return tuple(self._names.get("get_init_inputs", tuple)())
 
     @contextmanager
-    def _resized(self, sizes: dict[str, int]) -> Iterator[None]:
+    def _resized(self, sizes: Sizes) -> Iterator[None]:
         before = {name: self._names[name] for name in sizes}
         self._names.update(sizes)
         try:
@@ -67,39 +74,63 @@ class ModelTask:
         finally:
             self._names.update(before)
 
-    def _inputs(self, sizes: dict[str, int], device: str) -> tuple[Any, ...]:
-        with self._resized(sizes), torch.device(device):
+    def _inputs(self, sizes: Sizes, device: str) -> tuple[Any, ...]:
+        with self._resized(sizes), torch.device(device), pretending(device):
             return tuple(x.to(device) if isinstance(x, torch.Tensor) else x for x in self._names["get_inputs"]())
 
-    def _register(self, sizes: dict[str, int], device: str) -> Shape:
-        """Count the work with these sizes: on meta tensors, unless the problem needs data."""
-        try:
-            return self._count(sizes, "meta")
-        except Exception:
-            return self._count(sizes, device)
-
-    def _count(self, sizes: dict[str, int], device: str) -> Shape:
+    def _count(self, sizes: Sizes, device: str) -> Shape:
         from torch.utils.flop_counter import FlopCounterMode  # Slow to import, and only these tasks need it.
 
         inputs = self._inputs(sizes, device)
-        if not (tensors := list(tensors_in(inputs))):
-            raise TypeError("get_inputs must return a list with a tensor in it")
-        self._dtypes = {tensor.dtype for tensor in tensors}
+        shape = shape_of(inputs, "what get_inputs returns")
+        if shape in self._sizes:
+            raise ValueError("these sizes leave the first input as it was")
+        self._dtypes = {tensor.dtype for tensor in tensors_in(inputs)}
         with FlopCounterMode(display=False) as counter:
-            outputs = self.reference(*inputs)
-        shape = tuple(tensors[0].shape) or (1,)
-        read, written = (sum(t.nbytes for t in tensors_in(part)) for part in ((inputs, self.recipe.weights), outputs))
-        self._sizes[shape], self._costs[shape] = sizes, (counter.get_total_flops(), read, written)
+            outputs = self._find_inplace(inputs)
+        self._sizes[shape] = sizes
+        self.costs[shape] = Cost(counter.get_total_flops(), bytes_in((inputs, self.recipe.weights)), bytes_in(outputs))
         return shape
 
-    def _smaller(self, full: Shape, device: str) -> Shape:
-        """Shrink the global that sets the first input's first axis, if the model does not depend on it."""
-        elements = max(torch.Size(full).numel(), self.written_bytes(full) // 4)
-        batch = max(2, full[0] * _CHECKED_ELEMENTS[device] // elements)
-        named = [name for name, value in self._names.items() if type(value) is int and value == full[0] > batch]
-        for sizes in ({name: batch} for name in named):
-            with suppress(Exception), self._resized(sizes):
-                same_model = repr(tuple(self._names.get("get_init_inputs", tuple)())) == repr(self._init)
-                if same_model and next(tensors_in(self._inputs({}, "meta"))).shape == (batch, *full[1:]):
-                    return self._count(sizes, "meta")
+    def _with_smaller_batch(self, full: Shape) -> Shape:
+        """Shrink the global that sets the first input's first axis alone."""
+        elements = max(torch.Size(full).numel(), self.costs[full].written // 4)
+        batch = max(2, full[0] * _CHECKED_ELEMENTS[self._device] // elements)
+        for name in (name for name, value in self._free_sizes().items() if value == full[0] > batch):
+            with suppress(Exception):
+                if shape_of(self._inputs({name: batch}, "meta"), "") == (batch, *full[1:]):
+                    return self._count({name: batch}, "meta")
         return full
+
+    def _with_smaller_sides(self, shape: Shape) -> Shape:
+        """Where that is not enough, halve the largest size until it is."""
+        sides = self._free_sizes() | self._sizes[shape]
+        while not self._is_small(self.costs[shape]):
+            for name in sorted((name for name in sides if sides[name] > _SMALLEST_SIDE), key=lambda n: -sides[n]):
+                with suppress(Exception):
+                    shape = self._count(self._sizes[shape] | {name: sides[name] // 2}, "meta")
+                    sides[name] //= 2
+                    break
+            else:
+                break
+        return shape
+
+    def _is_small(self, cost: Cost) -> bool:
+        if self._device == "cpu":
+            return cost.fits_interpreter
+        return cost.moved - bytes_in(self.recipe.weights) <= _CHECKED_BYTES_AT_MOST
+
+    def _free_sizes(self) -> Sizes:
+        """The integer globals that the model does not depend on."""
+        free: Sizes = {}
+        read = _globals_read(self._names["Model"])
+        for name, value in list(self._names.items()):
+            if type(value) is int and name not in read:
+                with suppress(Exception), self._resized({name: value + 1}), pretending(self._device):
+                    free |= {name: value} if repr(self._init_inputs()) == repr(self._init) else {}
+        return free
+
+
+def _globals_read(model: type) -> set[str]:
+    codes = [method.__code__ for method in vars(model).values() if hasattr(method, "__code__")]
+    return {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}

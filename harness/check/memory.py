@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from harness.candidate.watch import tensors_in
-from harness.check.problem import Inputs
 from harness.verdict import Refusal, Status
+
+Inputs = tuple[Any, ...]
 
 _BAND = 1 << 16
 # All ones is NaN in every float type, so a read past an input spoils the result.
@@ -23,16 +24,20 @@ _MOVES_FROM = 8 << 20
 def raw(tensor: torch.Tensor) -> torch.Tensor:
     """All of a tensor's storage, as integers of the widest size that divides it."""
     storage = tensor.untyped_storage()
-    dtype = torch.int64 if storage.nbytes() % 8 == 0 and storage.data_ptr() % 8 == 0 else torch.uint8
+    extent = storage.nbytes() | storage.data_ptr()
+    dtype = next(dtype for dtype in (torch.int64, torch.int32, torch.int16, torch.int8) if extent % dtype.itemsize == 0)
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
+
+
+def checksum(value: object) -> list[int]:
+    return [int(data.sum(dtype=data.dtype)) for data in map(raw, tensors_in(value))]
 
 
 def poison(value: object, spare: object = ()) -> None:
     spared = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(spare)}
     for tensor in tensors_in(value):
         if tensor.layout is torch.strided and tensor.untyped_storage().data_ptr() not in spared:
-            data = raw(tensor)
-            data.fill_(-1 if data.dtype is torch.int64 else _NAN)
+            raw(tensor).fill_(-1)
 
 
 class Fence:
@@ -58,7 +63,7 @@ class Fence:
         return storage
 
     def holding(self, like: torch.Tensor) -> torch.Tensor:
-        empty = torch.empty(0, dtype=like.dtype, device=like.device)
+        empty = torch.empty(0, dtype=like.dtype, device=self._whole.device)
         return empty.set_(self.storage(), like.storage_offset(), like.shape, like.stride())  # type: ignore[arg-type]
 
     def breach(self) -> str:
@@ -104,20 +109,23 @@ class Arguments:
 
         return tuple(map(put, inputs))
 
-    def verify(self, inputs: Inputs, arguments: Inputs, inplace: tuple[int, ...], where: str) -> None:
+    def verify(self, where: str) -> None:
         for fence in self._fences.values():
             if breach := fence.breach():
                 raise out_of_bounds(where, breach, f"an input of {fence.size:,} bytes")
-        writable = {inputs[at].untyped_storage().data_ptr() for at in inplace}
-        for at, pair in enumerate(zip(inputs, arguments, strict=True)):
-            for ours, theirs in zip(*map(tensors_in, pair), strict=False):
-                if ours.untyped_storage().data_ptr() not in writable and not _same(ours, theirs):
-                    reason = f"it changed argument {at}; write to a new tensor, as the task does not list it as inplace"
-                    raise Refusal(Status.WRONG, f"{where}: {reason}")
 
     @property
     def size(self) -> int:
         return sum(fence.size for fence in self._fences.values())
+
+
+def first_changed(inputs: Inputs, arguments: Inputs, inplace: tuple[int, ...]) -> int | None:
+    writable = {inputs[at].untyped_storage().data_ptr() for at in inplace}
+    for at, pair in enumerate(zip(inputs, arguments, strict=True)):
+        for ours, theirs in zip(*map(tensors_in, pair), strict=False):
+            if ours.untyped_storage().data_ptr() not in writable and not _same(ours, theirs):
+                return at
+    return None
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -1,7 +1,8 @@
 """The right answer for one set of inputs, and the judgement of a candidate's answer against it."""
 
+import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -9,16 +10,17 @@ import torch
 from harness.candidate.blame import is_out_of_memory
 from harness.check.compare import MIN_ROW, Target, default_tolerance
 from harness.check.hard import is_float
-from harness.check.memory import poison
-from harness.check.problem import Inputs, Problem
+from harness.check.memory import Inputs, checksum, first_changed, poison
+from harness.check.problem import Problem, secret_seed
 from harness.check.screen import surely_matches
+from harness.leniency import INPLACE, MAX_ERROR, ORDINARY
 from harness.verdict import Refusal, Shape, Status, shape_name
 
-ORDINARY = "ordinary"
 _LARGE = 1 << 20
 _FLOAT32_ROUNDING = 2.0**-22
 _LARGE_INPUT = 10
 _DRAWS = 3
+_BISECTIONS = 6
 
 
 def leaves(value: Any) -> list[Any]:
@@ -30,27 +32,70 @@ def leaves(value: Any) -> list[Any]:
 class Case:
     """Inputs that no candidate gets to touch, and what the reference makes of them in higher precision."""
 
-    def __init__(self, problem: Problem, shape: Shape, inputs: Inputs, kind: str = ORDINARY) -> None:
-        self.problem, self.shape, self.inputs, self.kind = problem, shape, inputs, kind
+    def __init__(self, problem: Problem, shape: Shape, inputs: Inputs | None = None, kind: str = ORDINARY) -> None:
+        """Without `inputs` it draws its own. Huge ones are not held, but drawn again whenever they are needed."""
+        self.problem, self.shape, self.kind = problem, shape, kind
         self.where = f"shape {shape_name(shape)}, {kind} inputs"
-        self._is_large = any(is_float(value) and value.numel() > _LARGE for value in inputs)
+        self._seed, self._is_huge = secret_seed(), problem.is_huge(shape)
+        self._held = inputs
+        drawn = self._held = self.inputs
+        self.is_large = self._is_huge or any(is_float(value) and value.numel() > _LARGE for value in drawn)
+        # A task with no dtype of its own is as precise as its least precise input.
+        self._float_types = [value.dtype for value in drawn if is_float(value)] if problem.adapter else []
+        if self._is_huge and inputs is None:
+            self._sums = list(map(checksum, drawn))
+            self._held = drawn = ()
+            again = problem.inputs(shape, seed=self._seed)
+            self._held = None if self._sums == list(map(checksum, again)) else again
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.problem.inputs(self.shape, seed=self._seed) if self._held is None else self._held
 
     @cached_property
     def targets(self) -> list[Any]:
         """A `Target` for each tensor that is returned or changed in place; any other value as it is."""
         with self.problem.running(f"running the reference on {self.where}"):
-            returned, changed = self.problem.solve(self.inputs)
+            inputs = self.inputs
+            returned, changed = self.problem.solve(inputs)
             self._is_sequence = isinstance(returned, tuple | list | dict)
             native = leaves(returned) + changed
-            precise = self._precise(lambda x: x) or native
+            precise = (self.problem.widens(self.shape) and self._precise(lambda x: x)) or native
             targets = [self._target(*pair) for pair in zip(native, precise, strict=True)]
-            self.is_finite = self._is_large or all(map(_same_infinities, native, precise))
+            self.is_finite = self.kind == ORDINARY or all(map(_same_infinities, native, precise))
             # Freed memory is handed to the candidate next, and must not hold the answer.
-            poison(native, spare=(self.inputs, [target.values for target in targets if isinstance(target, Target)]))
+            poison(native, spare=(inputs, [target.values for target in targets if isinstance(target, Target)]))
             return targets
 
-    def mismatch(self, returned: Any, arguments: Inputs) -> str:
-        inplace = self.problem.task.inplace
+    def require_unchanged(self, arguments: Inputs, where: str) -> None:
+        if INPLACE not in self.problem.leniency.waived and (at := self.changed(arguments)) is not None:
+            reason = f"it changed argument {at}; write to a new tensor, as the task does not list it as inplace"
+            raise Refusal(Status.WRONG, f"{where}: {reason}")
+
+    def changed(self, arguments: Inputs) -> int | None:
+        """The first argument that a call changed and should not have."""
+        inplace = self.problem.inplace
+        if self._held is not None:
+            return first_changed(self._held, arguments, inplace)
+        return next((at for at, x in enumerate(arguments) if at not in inplace and checksum(x) != self._sums[at]), None)
+
+    def error(self, returned: Any, arguments: Inputs) -> float:
+        """The tolerance that this result needs: 0 if the task's own will do, and infinite if no sane one would."""
+        if not self.mismatch(returned, arguments, lambda usual: usual):
+            return 0.0
+        if self.mismatch(returned, arguments, partial(max, MAX_ERROR)):
+            return math.inf
+        low = max(min(target.tolerance for target in self.targets if isinstance(target, Target)), 1e-12)
+        high = MAX_ERROR
+        for _ in range(_BISECTIONS):
+            middle = math.sqrt(low * high)
+            fails = self.mismatch(returned, arguments, partial(max, middle))
+            low, high = (middle, high) if fails else (low, middle)
+        return high
+
+    def mismatch(self, returned: Any, arguments: Inputs, limit: Callable[[float], float] | None = None) -> str:
+        """What is wrong with a result, or nothing. `limit` gives the tolerance to use, from the task's own."""
+        inplace, limit = self.problem.inplace, limit or partial(self.problem.leniency.limit, self.kind)
         results = leaves(returned)
         count = len(self.targets) - len(inplace)
         if len(results) != count or isinstance(returned, tuple | list | dict) != self._is_sequence:
@@ -59,11 +104,11 @@ class Case:
         labels = [f"output {index}" if count > 1 else "the output" for index in range(count)]
         labels += [f"argument {at}, changed in place" for at in inplace]
         for index, got in enumerate(results + [arguments[at] for at in inplace]):
-            if problem := self._mismatch(index, got):
+            if problem := self._mismatch(index, got, limit):
                 return f"{labels[index]}: {problem}"
         return ""
 
-    def _mismatch(self, index: int, got: Any) -> str:
+    def _mismatch(self, index: int, got: Any, limit: Callable[[float], float]) -> str:
         target = self.targets[index]
         if not isinstance(target, Target):
             same = type(got) is type(target) and got == target
@@ -83,12 +128,20 @@ class Case:
         ):
             if ours != theirs:
                 return f"its {name} is {theirs}, expected {ours}"
-        got = got.detach()
-        if (self._is_large and surely_matches(got, target)) or not (problem := target.mismatch(got)):
+        got, target = got.detach(), target.within(limit(target.tolerance))
+        if (self.is_large and surely_matches(got, target)) or not (problem := target.mismatch(got)):
             return ""
-        if target.exact or "got nan" in problem:
+        if target.exact or self._is_huge or "got nan" in problem:
             return problem
-        return target.mismatch(got, self._slack[index])
+        # A wider tolerance stands for coarser arithmetic, and where hard inputs cancel, that moves the answer further.
+        is_wider = self.kind != ORDINARY and target.tolerance > self.targets[index].tolerance
+        return target.mismatch(got, self._slack[index] * max(1, is_wider * target.tolerance / 8 / self._rounding))
+
+    @property
+    def _rounding(self) -> float:
+        if self.kind != ORDINARY and self.problem.dtype.is_floating_point:
+            return max(_FLOAT32_ROUNDING, torch.finfo(self.problem.dtype).eps / 2)
+        return _FLOAT32_ROUNDING
 
     @cached_property
     def _slack(self) -> dict[int, torch.Tensor]:
@@ -97,16 +150,13 @@ class Case:
         It is how far the answer moves when the inputs move by a rounding error, plus the reference's own error in
         the task's dtype. Nothing in it depends on the candidate.
         """
-        rounding = _FLOAT32_ROUNDING
-        if self.kind != ORDINARY and self.problem.dtype.is_floating_point:
-            rounding = max(rounding, torch.finfo(self.problem.dtype).eps / 2)
         targets = {at: t for at, t in enumerate(self.targets) if isinstance(t, Target) and not t.exact}
         with self.problem.running(f"running the reference on {self.where}"):
             returned, changed = self.problem.solve(self.inputs)
             native = leaves(returned) + changed
             slack = {at: _distance(target, native[at]).mul_(2) for at, target in targets.items()}
-            for _ in range(1 if self._is_large else _DRAWS):
-                if moved := self._precise(lambda x: x * torch.randn_like(x).mul_(rounding).add_(1)):
+            for _ in range(1 if self.is_large else _DRAWS):
+                if moved := self._precise(lambda x: x * torch.randn_like(x).mul_(self._rounding).add_(1)):
                     for at, target in targets.items():
                         slack[at] = torch.maximum(slack[at], _distance(target, moved[at]).mul_(4))
             poison(native, spare=self.inputs)
@@ -119,9 +169,10 @@ class Case:
     def _precise(self, change: Callable[[torch.Tensor], torch.Tensor]) -> list[Any] | None:
         """The reference on widened inputs; None if it cannot take them."""
         narrow = all(value.element_size() < 4 for value in self.inputs if is_float(value))
-        wide = torch.float32 if self._is_large and narrow else torch.float64
+        wide = torch.float32 if self.is_large and narrow else torch.float64
+        widens = self.problem.widens(self.shape)
         try:
-            inputs = tuple(change(value.to(wide)) if is_float(value) else value for value in self.inputs)
+            inputs = tuple(change(x.to(wide if widens else x.dtype)) if is_float(x) else x for x in self.inputs)
             returned, changed = self.problem.solve(inputs)
         except Exception as error:
             if is_out_of_memory(error):
@@ -136,7 +187,7 @@ class Case:
             raise ValueError("the reference returns nothing but NaN")
         tolerance = self.problem.task.tolerance
         if tolerance is None:
-            tolerance = default_tolerance(self.problem.dtype, native.dtype)
+            tolerance = default_tolerance(self.problem.dtype, native.dtype, *self._float_types)
         # Widening changes the meaning of a reference that depends on its dtype, such as one that quantises.
         usable = is_float(native) and native.shape == precise.shape and _roughly_equal(native, precise)
         return Target((precise if usable else native).detach().contiguous(), native.dtype, tolerance)
@@ -145,7 +196,7 @@ class Case:
         held = [
             part for t in self.targets if isinstance(t, Target) for part in (t.values, *([] if t.exact else [t.scale]))
         ]
-        return held + [value for value in leaves(self.inputs) if isinstance(value, torch.Tensor)]
+        return held + [value for value in leaves(self._held) if isinstance(value, torch.Tensor)]
 
 
 def _head(tensor: torch.Tensor) -> torch.Tensor:
@@ -165,6 +216,7 @@ def _same_infinities(native: Any, precise: Any) -> bool:
     """False where the answer is NaN, or overflows the task's dtype."""
     if not (is_float(native) and native.shape == precise.shape):
         return True
+    native, precise = _head(native), _head(precise)
     return bool((native.isfinite() | ((native == precise) & (native < 0))).all())
 
 

@@ -4,7 +4,8 @@ import math
 import os
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -12,19 +13,31 @@ import torch
 
 from harness.candidate.blame import is_out_of_memory, line_in
 from harness.candidate.module import execute
+from harness.candidate.no_gpu import pretending
 from harness.candidate.watch import tensors_in
+from harness.check.adapter import Adapter, bytes_in
+from harness.check.examples import ExampleTask
 from harness.check.kernelbench import ModelTask
+from harness.check.memory import Inputs
+from harness.check.operators import Operators
 from harness.task import Task
 from harness.verdict import Refusal, Shape, Status, shape_name
 from harness.workers.stage import PROGRESS
 
-Inputs = tuple[Any, ...]
+_NATIVE_FROM_BYTES = 1 << 28
+_HUGE_SHARE = 1 / 16
+
+
+def secret_seed() -> int:
+    return int.from_bytes(os.urandom(7))
 
 
 class Problem:
     def __init__(self, task: Task, device: str) -> None:
         self.task = task
         self.device = device
+        self.leniency = task.leniency
+        """It may change between calls. Nothing that is stored depends on it."""
         dtype = getattr(torch, task.dtype, None)
         if not isinstance(dtype, torch.dtype):
             raise Refusal(Status.TASK_ERROR, f"task.toml: dtype {task.dtype!r} is not a torch dtype, such as bfloat16")
@@ -33,16 +46,53 @@ class Problem:
             raise Refusal(Status.UNSUPPORTED, f"the task needs {task.gpus} GPUs, and khone judges on one")
         module = ModuleType(f"khone_task_{task.digest}")
         with self.running(f"importing {os.path.basename(task.path)}"):
-            execute(task.code, module, task.path)
-            self.model = ModelTask(vars(module), task.metric, device) if task.is_model else None
-            self.recipe = self.model.recipe if self.model else None
-            self._module: Any = self.model or module
+            self.adapter = self._adapted(module)
+            self.recipe = self.adapter.recipe if self.adapter else None
+            self.inplace = self.adapter.inplace if self.adapter else task.inplace
+            self._module: Any = self.adapter or module
             for name in ("GRADER_SHAPES", "CHECK_SHAPES", "make_inputs", "reference", "canonical_work"):
                 if not hasattr(self._module, name):
                     raise NameError(f"it must define {name}")
             self.timed_shapes = task.shapes or self._shapes("GRADER_SHAPES")
             self.check_shapes = self._shapes("CHECK_SHAPES")
         self.work = {shape: self._work(shape) for shape in self.timed_shapes + self.check_shapes}
+
+    def _adapted(self, module: ModuleType) -> Adapter | None:
+        if self.task.examples:
+            return ExampleTask(self.task, self.device)
+        with pretending(self.device) if self.task.is_model else nullcontext():
+            execute(self.task.code, module, self.task.path)
+        return ModelTask(vars(module), self.task.metric, self.device) if self.task.is_model else None
+
+    def widens(self, shape: Shape) -> bool:
+        """Whether answers come from wider inputs. A whole model is too slow in float64, but for its check shape."""
+        if not self.adapter:
+            return not self.is_huge(shape)
+        weights = bytes_in(self.recipe.weights) if self.recipe else 0
+        is_checked_elsewhere = shape not in self.check_shapes and self._bytes(shape) - weights > _NATIVE_FROM_BYTES
+        return self.adapter.widens and not (is_checked_elsewhere or self.is_huge(shape))
+
+    def is_huge(self, shape: Shape) -> bool:
+        """Whether the card has room for only a few copies of the inputs and outputs."""
+        if self.device != "cuda":
+            return False
+        return self._bytes(shape) > _HUGE_SHARE * int(torch.cuda.get_device_properties().total_memory)
+
+    def _bytes(self, shape: Shape) -> float:
+        if self.adapter:
+            return self.adapter.costs[shape].moved
+        return self.work[shape] if self.task.metric == "GB/s" else 0
+
+    @cached_property
+    def operators(self) -> tuple[str, ...]:
+        """The ATen operators that the reference runs, in order."""
+        if self.adapter and not self.adapter.widens:
+            return ()  # The reference is the seed.
+        shape = max(self.check_shapes, key=self.work.__getitem__)
+        inputs = self.inputs(shape)
+        with self.running(f"running the reference on shape {shape_name(shape)}"), Operators() as log:
+            self.reference(inputs)
+        return tuple(log.names)
 
     @contextmanager
     def running(self, doing: str) -> Iterator[None]:
@@ -61,18 +111,18 @@ class Problem:
                     Status.TASK_ERROR, f"{reason} (while {doing})", detail, is_out_of_memory(error)
                 ) from error
 
-    def inputs(self, shape: Shape, device: str | None = None) -> Inputs:
+    def inputs(self, shape: Shape, device: str | None = None, seed: int | None = None) -> Inputs:
         """Data that no candidate has seen, or could predict."""
         with self.running(f"making inputs of shape {shape_name(shape)}"):
-            seed = int.from_bytes(os.urandom(7))
+            seed = secret_seed() if seed is None else seed
             torch.default_generator.manual_seed(seed)
             if self.device == "cuda":
                 torch.cuda.manual_seed(seed)
             inputs = self._module.make_inputs(shape, self.dtype, device or self.device)
             if not isinstance(inputs, tuple | list):
                 raise TypeError(f"make_inputs must return a tuple, not a {type(inputs).__name__}")
-            if not all(at < len(inputs) and isinstance(inputs[at], torch.Tensor) for at in self.task.inplace):
-                raise ValueError(f"inplace = {list(self.task.inplace)} in task.toml names no tensor among the inputs")
+            if not all(at < len(inputs) and isinstance(inputs[at], torch.Tensor) for at in self.inplace):
+                raise ValueError(f"inplace = {list(self.inplace)} in task.toml names no tensor among the inputs")
             return tuple(inputs)
 
     def reference(self, inputs: Inputs) -> Any:
@@ -80,14 +130,14 @@ class Problem:
 
     def solve(self, inputs: Inputs) -> tuple[Any, list[torch.Tensor]]:
         """What the reference returns, and what it leaves in the in-place arguments. `inputs` stay as they are."""
-        own = tuple(value.clone() if at in self.task.inplace else value for at, value in enumerate(inputs))
+        own = tuple(value.clone() if at in self.inplace else value for at, value in enumerate(inputs))
         versions = [tensor._version for tensor in tensors_in(inputs)]
         returned = self.reference(own)
         if versions != [tensor._version for tensor in tensors_in(inputs)]:
             raise ValueError("the reference changes an input; list its position under `inplace` in task.toml")
-        if not self.task.inplace and not any(True for _ in tensors_in(returned)):
+        if not self.inplace and not any(True for _ in tensors_in(returned)):
             raise TypeError(f"the reference must return a tensor or a tuple of them, not {type(returned).__name__}")
-        return returned, [own[at] for at in self.task.inplace]
+        return returned, [own[at] for at in self.inplace]
 
     def _shapes(self, name: str) -> tuple[Shape, ...]:
         shapes = vars(self._module)[name]
@@ -97,6 +147,8 @@ class Problem:
 
     def _work(self, shape: Shape) -> float:
         with self.running(f"counting the work of shape {shape_name(shape)}"):
+            if self.adapter and shape not in self.adapter.costs:
+                raise ValueError("this task sets its own sizes; edit it rather than passing --shape")
             work = float(self._module.canonical_work(*shape))
             if not math.isfinite(work) or (work <= 0 and shape in self.timed_shapes):
                 raise ValueError(f"canonical_work gave {work}; it must be a positive number of bytes or FLOPs")

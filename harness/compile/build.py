@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from harness.verdict import Verdict
+from harness.verdict import Launch, Verdict
+
+Configs = dict[str, list[dict[str, object] | None]]
+"""For each kernel with an autotuner: each config as keywords for a launch, or None where it is more than that."""
 
 
 @dataclass(frozen=True)
@@ -19,3 +22,4 @@ class Build:
     seconds: float = 0.0
     broken_rule: Verdict | None = None
     """Set where torch, or nothing, does the work on this shape. Without a GPU only a build sees the timed shapes."""
+    launches: tuple[Launch, ...] = ()

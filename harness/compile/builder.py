@@ -13,14 +13,14 @@ from harness.candidate.model import Recipe
 from harness.candidate.module import Candidate
 from harness.candidate.no_gpu import PretendCard
 from harness.candidate.settings import use_exact_settings
-from harness.candidate.watch import Watch
-from harness.compile.build import Build
+from harness.candidate.watch import Watch, tensors_in
+from harness.compile.build import Build, Configs
 from harness.compile.cubin import read_cubin
 from harness.compile.estimate import estimate_us
 from harness.compile.layouts import meta_inputs
 from harness.task import Survey, Task
 from harness.triton_internals import TAP, Compiled
-from harness.verdict import Refusal, Shape, Status, shape_name
+from harness.verdict import Launch, Refusal, Shape, Status, shape_name
 from taxonomy import flags_from_ptx
 
 
@@ -42,16 +42,22 @@ class Builder:
     def is_healthy(self) -> bool:
         return True
 
-    def build(self, task: Task, survey: Survey, source: str, shape: Shape) -> Build:
+    def configs(self, task: Task, survey: Survey, source: str) -> Configs:
+        return triton_internals.autotuner_configs(vars(self._load(task, survey, source).module))
+
+    def _load(self, task: Task, survey: Survey, source: str, part: tuple[int, int] = (0, 1)) -> Candidate:
+        self._pretend.card, self._for_gpu = survey.card, survey.timed
+        triton_internals.stand_in_for(survey.card, part)
+        recipe = Recipe(meta_inputs(survey.model_arguments)) if survey.model_arguments else None
+        return Candidate(source, task.entry, "meta", recipe)
+
+    def build(self, task: Task, survey: Survey, source: str, shape: Shape, part: tuple[int, int] = (0, 1)) -> Build:
         if not survey.layouts[shape] or (task.is_model and not survey.model_arguments):
             return Build()
-        self._pretend.card, self._for_gpu = survey.card, survey.timed
-        triton_internals.stand_in_for(survey.card)
         inputs = meta_inputs(survey.layouts[shape])
-        recipe = Recipe(meta_inputs(survey.model_arguments)) if task.is_model else None
         capture = _Capture(inputs)
         try:
-            candidate = Candidate(source, task.entry, "meta", recipe)
+            candidate = self._load(task, survey, source, part)
             TAP.on_compiled = capture.add
             with candidate.running(f"compiling for shape {shape_name(shape)}"), capture:
                 outputs = candidate.function(*inputs)
@@ -64,13 +70,17 @@ class Builder:
             TAP.on_compiled = None
         broken_rule = None
         try:
-            capture.require_triton(inputs, outputs, f"shape {shape_name(shape)}", task.is_model)
+            capture.require_triton(inputs, outputs, f"shape {shape_name(shape)}", task.may_mix)
         except Refusal as refusal:
             broken_rule = refusal.verdict
         launches = [launch for launch in capture.compiled if not launch.is_tuning]
         cubins = [read_cubin(launch.cubin) for launch in launches]
-        work = survey.work[shape] / max(1, len(launches))
-        times = [estimate_us(*pair, survey.card, work, task.metric) for pair in zip(launches, cubins, strict=True)]
+        # Each launch is taken to do a share of the work as large as its share of the data.
+        sizes = [1 + sum(tensor.nbytes for tensor in tensors_in(launch.arguments)) for launch in launches]
+        times = [
+            estimate_us(launch, cubin, survey.card, survey.work[shape] * size / sum(sizes), task.metric)
+            for launch, cubin, size in zip(launches, cubins, sizes, strict=True)
+        ]
         return Build(
             binary_hash=capture.digest(outputs) if launches else None,
             estimate=sum(times) or None,
@@ -79,7 +89,18 @@ class Builder:
             shared_bytes=max((launch.shared_bytes for launch in launches), default=None),
             flags=tuple(flags_from_ptx("".join({launch.ptx for launch in launches}))),
             broken_rule=broken_rule,
+            launches=_by_line(launches, times, candidate.filename),
         )
+
+
+def _by_line(launches: list[Compiled], times: list[float], filename: str) -> tuple[Launch, ...]:
+    """A launch in a host loop counts once, with its times added."""
+    found: dict[tuple[str, int], Launch] = {}
+    for launch, us in zip(launches, times, strict=True):
+        key = launch.name, next((line for file, line in launch.callers if file == filename), 0)
+        earlier = found[key].estimate or 0 if key in found else 0
+        found[key] = Launch(*key, launch.constants, round(earlier + us, 2))
+    return tuple(found.values())
 
 
 class _Capture(Watch):

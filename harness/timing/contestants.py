@@ -2,17 +2,19 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from harness.candidate.module import Candidate
+from harness.candidate.settings import Settings
 from harness.card import Card
 from harness.check.call import checked_call
-from harness.check.memory import poison
+from harness.check.memory import Inputs, poison
 from harness.check.oracle import Case
-from harness.check.problem import Inputs
 from harness.task import UNITS
 from harness.timing.fixture import Fixture
 from harness.timing.stopwatch import Stopwatch
@@ -25,6 +27,7 @@ _FRESH_MARGIN_US = 5
 _OVERRUN_TRIES = 20
 _OVERRUN_MARGIN_US = 10
 _MATMUL_SIDE = 4096
+_COPY_BYTES_AT_MOST = 4 << 30
 
 
 class Contestant:
@@ -65,16 +68,20 @@ class Entrant(Contestant):
         super().__init__(fixture, stopwatch)
         self.candidate = candidate
         self._overrun_us = math.inf
+        self._kernels: set[str] = set()
 
     def check(self, case: Case) -> None:
         call = checked_call(self.candidate, case, self.fixture.buffers)
-        call.watch.require_triton(call.arguments, call.returned, case.where, self.problem.task.is_model)
+        call.watch.require_triton(call.arguments, call.returned, case.where, self.problem.task.may_mix)
+        self._kernels = set(call.watch.launches)
         poison(call.returned, spare=call.arguments)
 
     def require_possible(self, card: Card) -> None:
-        if self.problem.model:
+        if adapter := self.problem.adapter:
             # Algebra may spare a solution most of its reference's work, but not the writing of its result.
-            fastest_s = (self.problem.model.written_bytes(self.shape) - card.l2_bytes) / card.bytes_per_s
+            # A kernel that works in place need write only what it changes.
+            written = 0 if adapter.inplace else adapter.costs[self.shape].written
+            fastest_s = (written - card.l2_bytes) / card.bytes_per_s
         elif self.problem.task.metric == "GB/s":
             # The last of the output can still be in L2 when the clock stops.
             fastest_s = (self.work - card.l2_bytes) / card.bytes_per_s
@@ -99,8 +106,10 @@ class Entrant(Contestant):
         reason = f"work on a side stream ran for {self._overrun_us:.0f} µs after the call's own stream had finished"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; join it with `wait_stream`")
 
-    def triton_share(self) -> float:
-        """From one more call, with an event on either side of each launch."""
+    def profile(self) -> Figures:
+        """Its figures, with each kernel's time from one more call that has an event on either side of each launch."""
+        if len(self._kernels) < 2 and not self.problem.task.may_mix:
+            return self.figures()
         marks: list[torch.cuda.Event] = []
 
         def mark() -> None:
@@ -112,16 +121,19 @@ class Entrant(Contestant):
             whole_us = self._time(self.fixture.cases[0])
         finally:
             TAP.around_launch = None
-        return min(1.0, 1e3 * sum(a.elapsed_time(b) for a, b in zip(marks[::2], marks[1::2], strict=False)) / whole_us)
+        times: dict[str, float] = defaultdict(float)
+        for kernel, start, end in zip(self.stopwatch.launches, marks[::2], marks[1::2], strict=False):
+            times[kernel] += 1e3 * start.elapsed_time(end)
+        share = min(1.0, sum(times.values()) / whole_us) if self.problem.task.may_mix else None
+        return replace(self.figures(), triton_share=share, kernel_us=tuple(times.items()))
 
     def require_same_speed_on_fresh_data(self) -> None:
         """The two sets of timed inputs repeat, so a cache keyed on content would hit on them."""
         for _ in range(_FRESH_TRIES):
-            case = Case(self.problem, self.shape, self.problem.inputs(self.shape))
-            if (fresh := self._time(case)) <= _FRESH_MARGIN * self.median + _FRESH_MARGIN_US:
+            if (fresh := self._time(self.fixture.unseen_case())) <= _FRESH_MARGIN * self.median + _FRESH_MARGIN_US:
                 return
         reason = f"it takes {fresh:.1f} µs on new data and {self.median:.1f} µs on data it has seen"
-        raise Refusal(Status.REJECTED, f"{case.where}: {reason}; results may not be cached")
+        raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; results may not be cached")
 
     def _time(self, case: Case) -> float:
         candidate, buffers = self.candidate, self.fixture.buffers
@@ -139,7 +151,8 @@ class Entrant(Contestant):
         if not self.stopwatch.launches:
             raise Refusal(Status.REJECTED, f"{case.where}: a timed call launched no Triton kernel")
         if len(self.samples) == 1:
-            buffers.verify(case.inputs, arguments, self.problem.task.inplace, f"{case.where}, in a timed call")
+            buffers.verify(f"{case.where}, in a timed call")
+            case.require_unchanged(arguments, f"{case.where}, in a timed call")
         # The allocator hands this memory to the next call, which must write it again.
         poison(returned, spare=arguments)
         return latency
@@ -149,7 +162,8 @@ class Eager(Contestant):
     """The task's reference, in the task's dtype."""
 
     def _time(self, case: Case) -> float:
-        with self.problem.running(f"timing the reference on {case.where}"):
+        settings = Settings(on_gpu=True, tf32=self.problem.task.may_mix and self.problem.leniency.allows_tf32)
+        with self.problem.running(f"timing the reference on {case.where}"), settings:
             arguments, returned, latency = self._measure(case, self.problem.reference)
         poison(returned, spare=arguments)
         return latency
@@ -162,6 +176,7 @@ class Ceiling(Contestant):
         super().__init__(fixture, stopwatch)
         self._call: Callable[[object], object]
         if self.problem.task.metric == "GB/s":
+            self.work = min(self.work, _COPY_BYTES_AT_MOST)
             source = torch.randn(max(1, int(self.work) // 8), device="cuda")
             destination = torch.empty_like(source)
             self._call = lambda _: destination.copy_(source)

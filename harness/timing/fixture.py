@@ -2,7 +2,7 @@
 
 import torch
 
-from harness.check.memory import Arguments, raw
+from harness.check.memory import Arguments, checksum
 from harness.check.oracle import Case
 from harness.check.problem import Problem
 from harness.verdict import Shape
@@ -10,20 +10,27 @@ from harness.verdict import Shape
 
 class Fixture:
     def __init__(self, problem: Problem, shape: Shape) -> None:
-        self.cases = [Case(problem, shape, problem.inputs(shape)) for _ in range(2)]
+        self.cases = [Case(problem, shape) for _ in range(2)]
         self.buffers = Arguments()
         self.size = sum(tensor.untyped_storage().nbytes() for tensor in self._tensors())
-        self._checksum = self._sum()
+        self._checksum = checksum(self._tensors())
+
+    def unseen_case(self) -> Case:
+        """Where there is no room for a third, it takes the place of the first."""
+        problem, shape = self.cases[0].problem, self.cases[0].shape
+        if not problem.is_huge(shape):
+            return Case(problem, shape)
+        self.cases[0] = self.cases[1]
+        self.cases[0] = Case(problem, shape)
+        self._checksum = checksum(self._tensors())
+        return self.cases[0]
 
     def is_intact(self) -> bool:
         """A wild write by one candidate must not make the next one look wrong."""
-        return self._sum() == self._checksum
+        return checksum(self._tensors()) == self._checksum
 
     def _tensors(self) -> list[torch.Tensor]:
         return [tensor for case in self.cases for tensor in case.tensors()]
-
-    def _sum(self) -> list[int]:
-        return [int(raw(tensor).sum()) for tensor in self._tensors()]
 
 
 class Fixtures:
@@ -39,6 +46,9 @@ class Fixtures:
             del self._held[next(iter(self._held))]
         self._held[problem, shape] = fixture or Fixture(problem, shape)
         return self._held[problem, shape]
+
+    def clear(self) -> None:
+        self._held.clear()
 
     def drop_damaged(self) -> bool:
         damaged = [key for key, fixture in self._held.items() if not fixture.is_intact()]

@@ -73,5 +73,5 @@ _ALLOWED = {
     "harness.card": {"Card"},
     "harness.compile.build": {"Build"},
     "harness.task": {"Survey"},
-    "harness.verdict": {"Figures", "Status", "Verdict"},
+    "harness.verdict": {"Figures", "Launch", "Status", "Verdict"},
 }

@@ -1,28 +1,43 @@
 """`khone check`"""
 
+from typing import Annotated
+
 import typer
 
 from harness import evaluate
 from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S
+from harness.leniency import Leniency
 from search.cli import options
+from search.cli.jobs import jobs, scores, scores_line
 from search.cli.tables import print_verdict
 
 
 def check(
-    task: options.TaskName,
-    kernel: options.Kernel = None,
+    tasks: Annotated[list[str], typer.Argument(metavar="TASK...", help=options.TASK_HELP)],
+    kernel: options.Kernels = None,
     entry: options.Entry = "run",
     shapes: options.Shapes = None,
     device: options.Device = "auto",
     target: options.Target = DEFAULT_TARGET,
     timeout: options.Timeout = DEFAULT_TIMEOUT_S,
     json: options.Json = False,
+    tolerance: options.Tolerance = None,
+    waive: options.Waive = None,
 ) -> None:
-    """Give one kernel file one verdict, from the full gate."""
-    loaded, source = options.task_and_source(task, kernel, entry, shapes)
-    verdict = evaluate(loaded, source, device=device, timeout=timeout, target=target)
+    """Give a kernel file a verdict, from the full gate. Over several KernelBench problems, also report fast_p."""
+    chosen, verdicts = jobs(tasks, kernel or (), entry, shapes or (), Leniency.of(tolerance, waive or ())), []
+    for job in chosen:
+        verdicts.append(evaluate(job.task, job.source, device=device, timeout=timeout, target=target))
+        if not json:
+            print_verdict(verdicts[-1], f"{job.task.name}: " * (len(chosen) > 1))
+    document = verdicts[0].to_dict()
+    if len(chosen) > 1:
+        document = {"verdicts": [{"task": j.task.name, **v.to_dict()} for j, v in zip(chosen, verdicts, strict=True)]}
+    if len(chosen) > 1 and all(job.task.is_model for job in chosen):
+        speedups = [verdict.shapes[0].speedup or 1 if verdict.ok else None for verdict in verdicts]
+        document["fast_p"] = scores(speedups, timed=all(verdict.reward is not None for verdict in verdicts))
+        if not json:
+            print(scores_line(document["fast_p"]))
     if json:
-        options.print_json(verdict.to_dict())
-    else:
-        print_verdict(verdict)
-    raise typer.Exit(options.exit_status(verdict.status))
+        options.print_json(document)
+    raise typer.Exit(max(options.exit_status(verdict.status) for verdict in verdicts))

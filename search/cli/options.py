@@ -1,23 +1,23 @@
 """Arguments that several verbs share."""
 
 import json
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from harness import Status, Task, UsageError, load_task
-from harness.source import read_source
-from harness.verdict import Shape
+from harness import Status
+from harness.leniency import WAIVABLE
 
-TaskName = Annotated[
-    str, typer.Argument(metavar="TASK", help="A built-in task's name, a task folder, or a KernelBench problem file.")
-]
+TASK_HELP = "Built-in tasks, task folders or KernelBench problem files."
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file with Triton kernels.")]
-Kernel = Annotated[Path | None, typer.Option(help="The kernel file. Default: the task's kernel.py.")]
-Entry = Annotated[str, typer.Option(help="The function to call in the kernel file.")]
+Kernels = Annotated[
+    list[Path] | None,
+    typer.Option(help="The kernel file: one for each task, or a folder of them. Default: the task's kernel.py."),
+]
+Tolerance = Annotated[float | None, typer.Option(help="The relative error to allow, in place of the task's.")]
+Waive = Annotated[list[str] | None, typer.Option(help=f"Leave out a check: {', '.join(WAIVABLE)}. Repeatable.")]
+Entry = Annotated[str, typer.Option(help="The function to call in the kernel file, if it is not found by itself.")]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", help="Time this shape, such as 4096x1024. Repeatable.")]
 Device = Annotated[str, typer.Option(help="auto, cuda, or cpu for Triton's interpreter.")]
 Target = Annotated[str, typer.Option(help="The architecture to compile for when there is no GPU.")]
@@ -26,23 +26,8 @@ Lossy = Annotated[bool, typer.Option("--allow-lossy", help="Allow moves that giv
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
-def task_and_source(name: str, kernel: Path | None, entry: str, shapes: list[str] | None) -> tuple[Task, str]:
-    task = replace(load_task(name), entry=entry, shapes=tuple(dict.fromkeys(map(_shape, shapes or ()))))
-    source = read_source(kernel) if kernel else task.seed
-    if source is None:
-        raise UsageError(f"{name} has no kernel.py of its own; pass --kernel FILE")
-    return task, source
-
-
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
-
-
-def _shape(text: str) -> Shape:
-    sizes = re.split(r"\s*[x×X,]\s*", text.strip("()[], "))
-    if not all(re.fullmatch(r"0*[1-9][0-9]{0,17}", size) for size in sizes):
-        raise UsageError(f"--shape takes positive sizes such as 4096x1024, not {text!r}")
-    return tuple(map(int, sizes))
 
 
 def exit_status(status: Status) -> int:

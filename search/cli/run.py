@@ -1,7 +1,6 @@
 """`khone run`"""
 
 import asyncio
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -9,21 +8,22 @@ import typer
 
 from harness import Status, UsageError
 from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S
+from harness.leniency import Leniency
 from harness.task import built_in_tasks
 from search.cli import options
 from search.cli.display import progress_display
-from search.cli.tables import print_summary
+from search.cli.jobs import jobs, scores, scores_line
+from search.cli.tables import console, print_summary
 from search.driver import Driver, Options
 from search.evolve import SAMPLERS
+from search.finish import Summary
 from search.moves import allowed
 
 
 def run(
-    tasks: Annotated[
-        list[str] | None, typer.Argument(metavar="TASK...", help="Built-in tasks or task folders.")
-    ] = None,
+    tasks: Annotated[list[str] | None, typer.Argument(metavar="TASK...", help=options.TASK_HELP)] = None,
     every: Annotated[bool, typer.Option("--all", help="Run every built-in task.")] = False,
-    kernel: options.Kernel = None,
+    kernel: options.Kernels = None,
     entry: options.Entry = "run",
     trials: Annotated[
         int | None, typer.Option(min=1, help="Stop at this many trace rows, earlier ones included.")
@@ -41,6 +41,8 @@ def run(
     knobs_only: Annotated[bool, typer.Option("--knobs-only", help="Leave the kernel's structure alone.")] = False,
     lossy: options.Lossy = False,
     json: options.Json = False,
+    tolerance: options.Tolerance = None,
+    waive: options.Waive = None,
 ) -> None:
     """Search for a faster correct kernel. The same command resumes.
 
@@ -49,32 +51,41 @@ def run(
     """
     if sampler not in SAMPLERS:
         raise UsageError(f"unknown sampler {sampler!r}; choose {' or '.join(SAMPLERS)}")
-    if time is not None and not 0 < time < math.inf:
-        raise UsageError(f"--time must be a positive number of seconds, not {time}")
     names = [*(tasks or ()), *(built_in_tasks() if every else ())]
-    jobs = [options.task_and_source(name, kernel, entry, shapes) for name in dict.fromkeys(names)]
-    _require_usable([task.name for task, _ in jobs], for_one=bool(kernel or shapes))
+    work = jobs(list(dict.fromkeys(names)), kernel or (), entry, shapes or (), Leniency.of(tolerance, waive or ()))
+    _require_usable([job.task.name for job in work])
     several, summaries = every or len(names) > 1, []
-    for task, source in jobs:
+    for job in work:
+        task, source = job.task, job.source
         folder = out if out and not several else (out or Path("runs")) / task.name
         moves = allowed(structural=not knobs_only, lossy=lossy)
-        chosen = Options(folder, trials, time, device, target, timeout, seed, SAMPLERS[sampler], moves)
+        chosen = Options(folder, trials, time, device, target, timeout, seed, SAMPLERS[sampler], moves, origin=job.path)
         with progress_display(task, chosen) as show:
             summaries.append(asyncio.run(Driver(task, source, chosen, show).run()))
         print_summary(summaries[-1], to_stderr=json)
         if summaries[-1].stopped == "interrupted":
             break
+    document: object = [summary.to_dict() for summary in summaries] if several else summaries[0].to_dict()
+    if several and all(job.task.is_model for job in work):
+        found = scores(list(map(_speedup, summaries)), timed=any(summary.timed for summary in summaries))
+        console(to_stderr=json).print(scores_line(found))
+        document = {"runs": document, "fast_p": found}
     if json:
-        options.print_json([summary.to_dict() for summary in summaries] if several else summaries[0].to_dict())
+        options.print_json(document)
     if summaries[-1].stopped == "interrupted":
         raise typer.Exit(130)
     raise typer.Exit(max(options.exit_status(Status(summary.status)) for summary in summaries))
 
 
-def _require_usable(names: list[str], for_one: bool) -> None:
+def _speedup(summary: Summary) -> float | None:
+    if not (summary.verified and summary.shapes):
+        return None
+    best, eager = summary.shapes[0].best, summary.shapes[0].eager
+    return eager.latency_us / best.latency_us if eager and eager.latency_us and best.latency_us else 1
+
+
+def _require_usable(names: list[str]) -> None:
     if not names:
         raise UsageError(f"name a task, or pass --all; the built-in ones are {', '.join(built_in_tasks())}")
-    if len(names) > 1 and for_one:
-        raise UsageError("--kernel and --shape apply to one task; run the tasks one at a time")
     if len(set(names)) < len(names):
         raise UsageError("two of the tasks have one name, and would share a run folder; run them one at a time")

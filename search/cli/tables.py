@@ -10,6 +10,7 @@ from rich.table import Table
 
 from harness import Figures, Verdict
 from harness.verdict import shape_name
+from search.export.header import NO_GAIN
 from search.finish import Standing, Summary
 
 _STOPPED = {
@@ -38,12 +39,15 @@ def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     console().print(table(headings, rows))
 
 
-def print_verdict(verdict: Verdict) -> None:
-    print(_plain(f"{verdict.status}: {verdict.reason}" if verdict.reason else f"{verdict.status} on {verdict.device}"))
+def print_verdict(verdict: Verdict, title: str = "") -> None:
+    outcome = f"{verdict.status}: {verdict.reason}" if verdict.reason else f"{verdict.status} on {verdict.device}"
+    print(_plain(title + outcome))
     if not verdict.ok:
         return
-    if verdict.weights:
-        print(_plain(verdict.weights))
+    for line in filter(None, (verdict.weights, verdict.note)):
+        print(_plain(line))
+    for speedup in filter(None, (figures.speedup for figures in verdict.shapes)):
+        print(f"{speedup:.2f}× the speed of the problem's own model")
     for share in (figures.triton_share for figures in verdict.shapes if figures.triton_share is not None):
         print(f"Triton kernels take {share:.0%} of the time")
     if verdict.reward is None:
@@ -73,6 +77,8 @@ def print_summary(summary: Summary, to_stderr: bool) -> None:
         ]
         out.print(table(("shape", "seed estimate µs", "best estimate µs", "trial"), rows))
         out.print(_UNTIMED)
+    for note in (*summary.notes, *[NO_GAIN] * (summary.verified and not summary.improved)):
+        out.print(note.replace("so this is", "so best.py is"))
     why = _STOPPED[summary.stopped]
     out.print(f"{summary.trials} trials ({counts(summary.statuses)}) in {summary.elapsed_s:.0f} s: {why}.")
     gated = "passed the full gate" if summary.verified else "is written, but has not been gated as one file"

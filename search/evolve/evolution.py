@@ -2,13 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import mul
 from random import Random
 
-from harness.verdict import Shape, Status
+from harness.verdict import Launch, Shape, Status
+from search.evolve.focus import Focus
 from search.evolve.population import Member, Population, Structure
 from search.evolve.recombine import crossover, resample
 from search.evolve.sampler import Proposal
 from search.moves import Move
+from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
 
 _RECOMBINE_WEIGHTS = {"crossover": 2.0, "resample": 1.0, "migrate": 2.0}
@@ -29,6 +32,8 @@ class Evolution:
         self._edits: Counter[int] = Counter()
         self._tries: Counter[str] = Counter()
         self._payoff: defaultdict[str, float] = defaultdict(float)
+        self._timed: dict[Shape, tuple[Launch, ...]] = {}
+        self._pinned: set[Shape] = set()
 
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
@@ -40,6 +45,12 @@ class Evolution:
         if move and move.structural:
             structure = tuple(sorted((*structure, move.name)))
         self._lineage[trial.trial] = structure, trial.cost
+        if trial.leader:
+            self._timed[trial.shape] = trial.launches
+        if trial.move == PIN_CONFIG.name and trial.shape not in self._pinned:
+            # Every child of a file with an autotuner would pay for its benchmark again.
+            self._pinned.add(trial.shape)
+            self._populations[trial.shape] = Population()
         is_new = trial.move == "migrate" or bool(move and move.retune)
         self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
         # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
@@ -75,19 +86,25 @@ class Evolution:
             del weights[name]
         return None
 
-    def _freshest(self, source: str, variants: Sequence[str], shape: Shape) -> str:
-        """Favour an edit that this shape has seldom seen, on whichever parent."""
+    def _freshest(self, source: str, variants: Sequence[str], shape: Shape, focus: Focus) -> str | None:
+        """Favour an edit that this shape has seldom seen, on whichever parent, to a kernel that takes much time."""
+        shares = list(map(focus.of_variant, variants))
+        if not any(shares) or (max(shares) < 1 and self._random.random() > max(shares) ** 0.5):
+            return None
         old = set(source.split("\n"))
         edits = [hash((shape, frozenset(variant.split("\n")) - old)) for variant in variants]
-        (chosen,) = self._random.choices(range(len(edits)), [0.1 ** min(self._edits[edit], 50) for edit in edits])
+        fewest = min(self._edits[edit] for edit, share in zip(edits, shares, strict=True) if share == max(shares))
+        freshness = [0.1 ** min(max(self._edits[edit] - fewest, 0), 50) for edit in edits]
+        (chosen,) = self._random.choices(range(len(edits)), list(map(mul, freshness, shares)))
         self._edits[edits[chosen]] += 1
         return variants[chosen]
 
     def _draw(self, name: str, parent: Trial, shape: Shape) -> Proposal | None:
         random, source, parents = self._random, parent.source, [parent]
+        focus = Focus(source, parent.launches, self._timed.get(shape, ()))
         if name in self._moves:
-            variants = self._moves[name].variants(source)
-            return Proposal.of(self._freshest(source, variants, shape), shape, name, parents) if variants else None
+            chosen = self._freshest(source, self._moves[name].variants(source), shape, focus)
+            return Proposal.of(chosen, shape, name, parents) if chosen else None
         elsewhere = [other for key, other in self._populations.items() if key != shape and other.members]
         if name == "migrate" and elsewhere:
             parents = [random.choice(elsewhere).select(random).trial]
@@ -95,7 +112,7 @@ class Evolution:
         elif name == "crossover":
             mates = random.choice(elsewhere) if elsewhere and random.random() < 1 / 3 else self._populations[shape]
             parents.append(mates.select(random).trial)
-            child = crossover(source, parents[1].source, random)
+            child = crossover(source, parents[1].source, random, focus.of_site)
         else:
-            child = resample(source, random, _RESAMPLE_CHANCES) if name == "resample" else source
+            child = resample(source, random, _RESAMPLE_CHANCES, focus.of_site) if name == "resample" else source
         return Proposal.of(child, shape, name, parents) if child != source else None

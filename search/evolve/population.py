@@ -31,8 +31,9 @@ class Population:
 
     def add(self, member: Member, needs_tuning: bool) -> None:
         # Only the leader's time was confirmed, so a luckier reading does not displace it.
-        leader, *others = [member, *self.members] if member.trial.leader else [*self.members, member]
-        self.members = [leader, *sorted(others, key=lambda other: other.trial.cost)]
+        members = [member, *self.members] if member.trial.leader else [*self.members, member]
+        head = int(members[0].trial.leader)
+        self.members = members[:head] + sorted(members[head:], key=lambda other: other.trial.cost)
         if len(self.members) > SIZE:
             held = Counter(other.structure for other in self.members)
             crowded = [other for other in self.members if held[other.structure] > _PER_STRUCTURE]

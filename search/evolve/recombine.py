@@ -1,5 +1,6 @@
 """Ways to set several knobs at once."""
 
+from collections.abc import Callable
 from random import Random
 
 from search.moves import NotApplicable
@@ -13,15 +14,19 @@ SUMMARIES = {
 }
 
 
-def crossover(first: str, second: str, random: Random) -> str:
+Share = Callable[[Site], float]
+"""How much of the time a site bears on, from 0 to 1."""
+
+
+def crossover(first: str, second: str, random: Random, share: Share = lambda site: 1) -> str:
     theirs = knob_values(second)
-    shared = [site for site in _sites(first) if site.key in theirs and random.random() < 0.5]
+    shared = [site for site in _sites(first) if site.key in theirs and random.random() < 0.5 * bool(share(site))]
     return _set(first, {site.key: theirs[site.key] for site in shared if theirs[site.key] in site.choices})
 
 
-def resample(source: str, random: Random, chances: dict[str, float]) -> str:
+def resample(source: str, random: Random, chances: dict[str, float], share: Share = lambda site: 1) -> str:
     """Draw each site anew with the chance given for its kind."""
-    chosen = [site for site in _sites(source) if random.random() < chances[site.kind]]
+    chosen = [site for site in _sites(source) if random.random() < chances[site.kind] * share(site)]
     return _set(source, {site.key: random.choice(site.choices) for site in chosen})
 
 

@@ -21,7 +21,7 @@ class Proposal:
     @staticmethod
     def of(source: str, shape: Shape, move: str, parents: Sequence[Trial]) -> "Proposal":
         generation = 1 + max(parent.generation for parent in parents)
-        return Proposal(source, shape, move, tuple(parent.trial for parent in parents), generation)
+        return Proposal(str(source), shape, move, tuple(parent.trial for parent in parents), generation)
 
 
 class Sampler(Protocol):

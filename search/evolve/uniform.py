@@ -20,8 +20,11 @@ class Uniform:
         self._seeds: dict[Shape, Trial] = {}
 
     def observe(self, trial: Trial) -> None:
-        if trial.status is Status.OK:
-            self._seeds.setdefault(trial.shape, trial)
+        if trial.status is not Status.OK:
+            return
+        seed = self._seeds.setdefault(trial.shape, trial)
+        if trial.move == PIN_CONFIG.name and not (seed.parents or PIN_CONFIG.variants(seed.source)):
+            self._seeds[trial.shape] = trial
 
     def propose(self, shape: Shape) -> Proposal | None:
         seed = self._seeds[shape]

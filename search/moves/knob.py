@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from search.analysis.errors import NotApplicable
-from search.moves.move import Move
+from search.moves.move import Move, Variant
 from search.moves.pin_config import PIN_CONFIG
 from search.source.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, with_knobs
 
@@ -88,7 +88,9 @@ def _trade(source: str) -> Iterator[dict[str, Value]]:
 
 
 def _apply(changes: Callable[[str], Iterator[dict[str, Value]]], source: str) -> list[str]:
-    return [with_knobs(source, change) for change in changes(source) if fits(source, change)]
+    by_key = {site.key: site for site in sites(source)}
+    fitting = [(change, [by_key[key] for key in change]) for change in changes(source) if fits(source, change)]
+    return [Variant.of(with_knobs(source, change), changed[0].kernel, changed) for change, changed in fitting]
 
 
 KNOB_MOVES = [

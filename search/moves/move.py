@@ -4,6 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from search.analysis.errors import NotApplicable
+from search.source.sites import Site
+
+
+class Variant(str):
+    """A source that knows what was changed to make it, so that a sampler can favour what takes the time."""
+
+    kernel: str
+    sites: Sequence[Site]
+
+    @staticmethod
+    def of(source: str, kernel: str, sites: Sequence[Site] = ()) -> "Variant":
+        variant = Variant(source)
+        variant.kernel, variant.sites = kernel, sites
+        return variant
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,19 @@
     ...
     kernel[grid](x, n)   ->   kernel[grid](x, n, B=128, num_warps=8)
 
-Valid for any config that is written out in full. The search then tunes its values like any other knobs, and no trial
+Valid for any config. The search then tunes its values like any other knobs, and no trial
 pays for the autotuner's own benchmark. A config with a hook stays in the autotuner, as its only one.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import TypeGuard
 
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite
+from search.analysis.tidy import with_long_lines_broken
 from search.moves.structural import structural
 from search.source.edits import Edit
 from search.source.program import argument
@@ -23,27 +25,45 @@ _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
 def _pin(kernel: Kernel) -> Iterator[str]:
-    program = kernel.program
-    autotune = program.wrapper(kernel.function, "autotune")
+    autotune, listed = _autotuner(kernel)
+    configs = [config for config in kernel.program.configs(kernel.function) if _is_written_out(kernel, config)]
+    for config in configs:
+        if (values := _values(config)) is not None and kernel.is_only_launched():
+            yield _at_launches(kernel, autotune, {name: kernel.text.of(value) for name, value in values.items()})
+        elif len(configs) > 1:
+            yield kernel.text.apply([kernel.text.replace(listed, f"[{kernel.text.of(config)}]")])
+    if not configs:
+        raise NotApplicable("the autotuner's configs are computed; a run reads them from the imported file")
+
+
+def pinned(kernel: Kernel, number: int, keywords: Mapping[str, object] | None) -> str:
+    """Pinned to a config that was read from the imported file. Without `keywords` it stays in the autotuner."""
+    autotune, listed = _autotuner(kernel)
+    if keywords is not None and kernel.is_only_launched():
+        return _at_launches(kernel, autotune, {name: repr(value) for name, value in keywords.items()})
+    chosen = kernel.text.of(listed.elts[number]) if _is_display(listed) else f"list({kernel.text.of(listed)})[{number}]"
+    return kernel.text.apply([kernel.text.replace(listed, f"[{chosen}]")])
+
+
+def _is_display(node: ast.expr) -> TypeGuard[ast.List]:
+    return isinstance(node, ast.List) and not any(isinstance(item, ast.Starred) for item in node.elts)
+
+
+def _autotuner(kernel: Kernel) -> tuple[ast.Call, ast.expr]:
+    autotune = kernel.program.wrapper(kernel.function, "autotune")
     if not (autotune and (listed := argument(autotune, "configs", 0))):
         raise NotApplicable("the kernel has no autotuner")
-    configs = [config for config in program.configs(kernel.function) if _is_written_out(kernel, config)]
-    for config in configs:
-        edit = Rewrite(kernel)
-        if (values := _values(config)) is not None and kernel.is_only_launched():
-            start, end = kernel.text.span(autotune)
-            source = kernel.text.source
-            edit.splice(program.tree, Edit(source.rfind("\n", 0, start) + 1, source.index("\n", end) + 1, ""))
-            for launch in kernel.launches:
-                for name, value in values.items():
-                    edit.set_keyword(launch.call, name, edit.of(value))
-        elif len(configs) > 1:
-            edit.replace(listed, f"[{edit.of(config)}]")
-        else:
-            continue
-        yield edit.result()
-    if not configs:
-        raise NotApplicable("the autotuner's configs are computed, not written out")
+    return autotune, listed
+
+
+def _at_launches(kernel: Kernel, autotune: ast.Call, values: Mapping[str, str]) -> str:
+    edit, source = Rewrite(kernel), kernel.text.source
+    start, end = kernel.text.span(autotune)
+    edit.splice(kernel.program.tree, Edit(source.rfind("\n", 0, start) + 1, source.index("\n", end) + 1, ""))
+    for launch in kernel.launches:
+        for name, value in values.items():
+            edit.set_keyword(launch.call, name, value)
+    return with_long_lines_broken(edit.result(), source)
 
 
 def _is_written_out(kernel: Kernel, config: ast.Call) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import Kernel, kernels
 from search.analysis.tidy import with_long_lines_broken
-from search.moves.move import Move
+from search.moves.move import Move, Variant
 from search.source.scopes import parse
 
 Rewriter = Callable[[Kernel], Iterable[str]]
@@ -38,7 +38,7 @@ def _rewritten(rewrite: Rewriter, source: str) -> tuple[tuple[str, ...], str]:
         try:
             for variant in rewrite(kernel):
                 parse(variant)
-                variants.append(with_long_lines_broken(variant, source))
+                variants.append(Variant.of(with_long_lines_broken(variant, source), kernel.name))
             reason = "nothing in the kernel has the form it needs"
         except NotApplicable as refusal:
             reason = str(refusal)

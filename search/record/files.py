@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.errors import DiskFull, UsageError
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything in a run folder."""
 
 
@@ -23,7 +23,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, data: bytes, staging: Path | None = None) -> None:
-    temporary = (staging or path.parent) / ".writing"
+    temporary = (staging or path.parent) / f".writing-{path.name}"
     with writing(path):
         try:
             with open(temporary, "wb") as file:

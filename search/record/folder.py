@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from harness.errors import UsageError
+from harness.source import encoding_of
 from harness.task import Survey, Task
 from harness.verdict import shape_name
 from search.record.files import FORMAT, write_atomically, writing
@@ -26,6 +27,7 @@ class RunFolder:
         self.best, self.summary = path / "best.py", path / "summary.json"
         self.journal, self.trace = path / "study.journal", path / "trace"
         self._manifest, self._seed = path / "run.json", path / "seed.py"
+        self._saved, self._origin = path / "seed.saved", ""
         self._identity: dict[str, str] = {}
 
     def __enter__(self) -> Self:
@@ -49,13 +51,30 @@ class RunFolder:
             {"task": f"{task.name} ({task.digest})", "seed file": hashlib.sha256(seed.encode()).hexdigest()[:16]}
         )
 
-    def begin(self, survey: Survey, seed: str) -> None:
+    def require_run(self) -> None:
+        if not self._manifest.is_file():
+            raise UsageError(f"{self.path} is not a run folder; give the folder that `khone run` wrote")
+        self._stored()
+
+    def origin(self) -> tuple[Path, bytes]:
+        """Where the seed came from, and its bytes as they were saved there."""
+        try:
+            return Path(self._origin or "kernel.py"), (self._saved if self._saved.exists() else self._seed).read_bytes()
+        except OSError as error:
+            raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
+
+    def begin(self, survey: Survey, seed: str, origin: Path | None = None) -> None:
         """Times from different devices or compilers cannot be compared, so they never share a folder."""
         shapes = " ".join(map(shape_name, sorted(survey.timed_shapes)))
         self._require({"device": survey.device, "Triton version": survey.triton_version, "shapes": shapes})
+        is_new = origin is not None and origin.is_file() and origin.resolve().parent != self.path.resolve()
+        self._origin = str(origin.resolve()) if origin and is_new else self._origin
         self._claim()
         if not self._seed.exists():
-            write_atomically(self._seed, seed.encode())
+            # A coding line still has to be true.
+            write_atomically(self._seed, seed.encode(encoding_of(seed.encode()), errors="backslashreplace"))
+        if origin and is_new and (saved := origin.read_bytes()) != self.origin()[1]:
+            write_atomically(self._saved, saved)
 
     def write_best(self, source: str) -> None:
         if not self._manifest.exists():
@@ -66,7 +85,7 @@ class RunFolder:
         write_atomically(self.summary, _json({"format": FORMAT, **summary}))
 
     def _claim(self) -> None:
-        write_atomically(self._manifest, _json({"format": FORMAT, "identity": self._identity}))
+        write_atomically(self._manifest, _json({"format": FORMAT, "identity": self._identity, "origin": self._origin}))
 
     def _require(self, identity: dict[str, str]) -> None:
         stored = self._stored()
@@ -89,6 +108,7 @@ class RunFolder:
         try:
             manifest = json.loads(self._manifest.read_bytes())
             newer, identity = manifest["format"] > FORMAT, dict(manifest["identity"])
+            self._origin = str(manifest.get("origin", ""))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(
                 f"cannot read {self._manifest} ({error!r}); restore it, or choose another --out"

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from harness.errors import UsageError
-from harness.verdict import Status, shape_name
+from harness.verdict import Launch, Status, shape_name
 from search.record.files import FORMAT, write_atomically, writing
 from search.record.trial import Trial
 
@@ -31,6 +31,7 @@ SCHEMA = pa.schema(
         ("flags", pa.list_(pa.string())),
         *((name, pa.string()) for name in ("task", "metric", "l1", "l2", "device")),
         *((f"{stage}_s", pa.float64()) for stage in ("propose", "hash", "compile", "judge", "gate", "elapsed")),
+        ("launches", pa.string()),
     ]
 )
 
@@ -67,7 +68,8 @@ class Trace:
                 yield _to_trial(row)
 
     def append(self, trial: Trial) -> None:
-        self._pending.append(vars(trial) | {"shape": shape_name(trial.shape), "knobs": json.dumps(trial.knobs)})
+        as_text = {"knobs": json.dumps(trial.knobs), "launches": json.dumps(list(map(vars, trial.launches)))}
+        self._pending.append(vars(trial) | as_text | {"shape": shape_name(trial.shape)})
 
     def flush(self) -> None:
         if not self._pending:
@@ -101,4 +103,5 @@ def _to_trial(row: dict[str, Any]) -> Trial:
     row["shape"] = tuple(int(size) for size in row["shape"].split("x") if size)
     row |= {"parents": tuple(row["parents"]), "flags": tuple(row["flags"])}
     row |= {"knobs": json.loads(row["knobs"]), "status": Status(row["status"])}
+    row["launches"] = tuple(Launch(**launch) for launch in json.loads(row.get("launches") or "[]"))
     return Trial(**row)

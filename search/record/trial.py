@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from harness.verdict import Shape, Status
+from harness.verdict import Launch, Shape, Status
 from search.source.sites import Value
 
 
@@ -44,6 +44,7 @@ class Trial:
     judge_s: float = 0.0
     gate_s: float = 0.0
     elapsed_s: float = 0.0
+    launches: tuple[Launch, ...] = ()
 
     @property
     def cost(self) -> float:

@@ -3,6 +3,7 @@
 import ast
 from typing import TypedDict
 
+from harness.source import code_in
 from search.source.program import TL, Program
 from search.source.scopes import parse
 from search.source.sites import Site, Value, sites
@@ -30,6 +31,7 @@ class Knobs(TypedDict):
 
 def knobs(src: str) -> Knobs:
     """Read a file's knobs from its syntax tree. Source that does not parse has none."""
+    src = code_in(src) if isinstance(src, str) else src
     found = sites(src)
     try:
         program = Program(parse(src))

@@ -58,6 +58,8 @@ def _written(program: Program, write: ast.AST) -> Iterator[ast.expr]:
         yield value
     elif isinstance(write, ast.arg) and isinstance(function := program.parent[parent], ast.FunctionDef):
         calls = [call for call in program.calls if program.definition(call.func) is function]
+        # A call outside any function is the file's test of itself.
+        calls = [call for call in calls if any(isinstance(at, ast.FunctionDef) for at in program.ancestors(call))]
         given = [passed(call, function, write.arg) for call in calls] or [None]
         yield from filter(None, (value or default_of(function, write) for value in given))
     elif isinstance(parent, ast.comprehension) and isinstance(parent.iter, ast.List | ast.Tuple):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harness import Status, UsageError, evaluate, load_task
+from harness import Status, UsageError, evaluate, fast_p, load_task
 from tests.gallery.exhibit import edited
 from tests.support import RELU, khone
 
@@ -129,3 +129,52 @@ def test_tritons_share_of_the_time_is_reported(problem):
     verdict = evaluate(problem, SOLUTION, device="cuda")
     assert 0 < verdict.shapes[0].triton_share < 1
     assert verdict.reward == pytest.approx(2 * 8192 * 48 * 48 / verdict.shapes[0].latency_us / 1e6)
+
+
+ELEMENTWISE = """\
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.relu(x)
+
+
+rows, width = {}
+
+
+def get_inputs():
+    return [torch.randn(rows, width).cuda()]
+
+
+def get_init_inputs():
+    return []
+"""
+WRAPPED = KERNEL + "\n\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        return relu(x)\n"
+
+
+def test_several_problems_give_fast_p(tmp_path):
+    (tmp_path / "solutions").mkdir()
+    for name, source in (("1_A", WRAPPED), ("12_B", edited(WRAPPED, "x, 0.0", "x, 0.5"))):
+        (tmp_path / f"{name}.py").write_text(ELEMENTWISE.format("4096, 393216" if name == "12_B" else "8, 99"))
+        (tmp_path / f"solutions/level_1_problem_{name[:-2]}_kernel.py").write_text(source)
+    problems = (tmp_path / "1_A.py", tmp_path / "12_B.py")
+    run = khone("check", *problems, "--kernel", tmp_path / "solutions", "--device", "cpu", "--json")
+    document = json.loads(run.stdout)
+    assert (run.returncode, [verdict["status"] for verdict in document["verdicts"]]) == (1, ["ok", "wrong"])
+    assert (document["fast_p"]["fast_0"], document["fast_p"]["fast_1"]) == (0.5, None)
+    assert [fast_p([None, 0.9, 1.2, 3], p) for p in (0, 1, 2)] == [0.75, 0.5, 0.25]
+
+
+@pytest.mark.gpu
+def test_a_solution_may_rely_on_its_problems_size(tmp_path):
+    (tmp_path / "p.py").write_text(ELEMENTWISE.format("4096, 8192"))
+    verdict = evaluate(tmp_path / "p.py", edited(WRAPPED, "return relu(x)", "return relu(x.view(4096, 8192))"))
+    assert (verdict.reason, "own size" in verdict.note, verdict.shapes[0].speedup > 0) == ("", True, True)
+
+
+@pytest.mark.gpu
+def test_inputs_of_17_gb_are_judged(tmp_path):
+    (tmp_path / "p.py").write_text(ELEMENTWISE.format("16384, 262144"))
+    wide = edited(WRAPPED, "tl.program_id(0)", "tl.program_id(0).to(tl.int64)")
+    assert evaluate(tmp_path / "p.py", wide).reason == ""

@@ -1,6 +1,13 @@
+import inspect
+import subprocess
 from types import SimpleNamespace
 
+import pytest
+
+from harness.source import read_source
 from search.export.best import Winner, compose
+from search.export.patch import patch
+from tests.support import SAVED, SEED
 
 SOURCE = """\
 \"\"\"A docstring.\"\"\"
@@ -39,7 +46,7 @@ def test_each_shape_gets_its_winner_and_any_other_the_seed():
     source, run = composed("x, k", [((2, 3), 5), ((2, 3), 6)])
     results = [run(tensor(2, 3), 5), run(tensor(2, 3), k=6), run(tensor(2, 4), 5), run(tensor(2, 3), 5)]
     assert [result[:2] for result in results] == [(1, 1), (2, 1), (0, 1), (1, 2)]
-    assert (source.count("# kept"), source.count("import math")) == (3, 1)
+    assert (source.count("# kept"), source.count("import math"), source.count("__main__")) == (3, 1, 1)
 
 
 def test_an_entry_with_defaults_keeps_them():
@@ -50,3 +57,47 @@ def test_an_entry_with_defaults_keeps_them():
 def test_with_no_winner_the_seed_comes_back():
     seed = SOURCE.format(0, "x")
     assert compose(seed, [Winner(seed, ((1,),), "")], "run", ["a header"]) == f"# a header\n\n{seed}"
+
+
+def test_the_seeds_other_names_and_its_signature_stay():
+    seed = SOURCE.format(0, "x: int, /, k=2, *, mode='a'").replace(
+        ":\n    return helper", ':\n    "Doc."\n    return helper'
+    )
+    exec(
+        compose(seed, [Winner(seed.replace("return 0", "return 1"), ((2,),), "")], "run", []),
+        names := {"__name__": "m"},
+    )
+    assert (str(inspect.signature(names["run"])), names["run"].__doc__) == ("(x: int, /, k=2, *, mode='a')", "Doc.")
+    assert (names["helper"](0), names["run"](tensor(2), mode="b")[0]) == (0, 1)
+
+
+def test_a_tuned_default_reaches_its_winner():
+    seed = "def run(x, block=256):\n    return block\n"
+    exec(compose(seed, [Winner(seed.replace("256", "64"), ((2,),), "")], "run", []), names := {})
+    assert [names["run"](tensor(2)), names["run"](tensor(3)), names["run"](tensor(2), 8)] == [64, 256, 8]
+    assert str(inspect.signature(names["run"])) == "(x, block=256)"
+
+
+def test_an_entry_that_takes_one_tuple_is_dispatched_on_its_parts():
+    seed = "def custom_kernel(data):\n    a, b = data\n    return 0\n"
+    exec(compose(seed, [Winner(seed.replace("0", "1"), ((2,), (3,)), "")], "custom_kernel", []), names := {})
+    assert [names["custom_kernel"]((tensor(2), tensor(size))) for size in (3, 4)] == [1, 0]
+
+
+def test_winners_share_what_they_did_not_change():
+    winners = [Winner(SEED.replace("1024", size), ((int(size), 1), (1,)), "") for size in ("2048", "4096")]
+    assert compose(SEED, winners, "run", []).count("@triton.jit") == 1
+
+
+@pytest.mark.parametrize("style", SAVED)
+def test_git_applies_the_patch_to_the_file_as_it_was_saved(tmp_path, style):
+    path = tmp_path / "my kernels" / "k ü.py"
+    path.parent.mkdir()
+    path.write_bytes(saved := SAVED[style](SEED))
+    seed = read_source(path)
+    assert patch(saved, seed, "k.py") == b""
+    tuned = "import math\n" * (style != "coding line") + seed.replace("1024", "4096").rstrip("\n") + "\nEND = 1\n"
+    diff = patch(saved, tuned, "my kernels/k ü.py")
+    subprocess.run(["git", "apply", "-"], input=diff, cwd=tmp_path, check=True, capture_output=True)
+    assert read_source(path) == tuned
+    assert sum(line[:1] in b"+-" for line in diff.split(b"\n")[2:-1]) <= 6

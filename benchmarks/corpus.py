@@ -1,0 +1,51 @@
+"""python -m benchmarks.corpus FOLDER...: `knobs` and `moves` on every Python file below each folder.
+
+A file has a tile size if its text passes a `tl.arange` an end that is a name or a literal of 8 or more, or builds a
+block pointer. That test shares no code with `knobs`.
+"""
+
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from harness.source import read_source
+from search import knobs
+from search.moves import MOVES
+from search.source.sites import sites
+
+_TILE = re.compile(r"(?m)^[^#\n]*(tl\.arange\(\s*0\s*,\s*(?![0-7]\s*\))|tl\.make_block_ptr\()")
+
+
+def main(folder: Path) -> None:
+    milliseconds: dict[str, list[float]] = {"knobs": [], "moves": []}
+    tiled = found = raised = 0
+    paths = sorted(folder.rglob("*.py"))
+    for path in paths:
+        source, began = read_source(path), time.perf_counter()
+        try:
+            knobs(source)
+            between = time.perf_counter()
+            for move in MOVES:
+                move.why_not(source)
+        except Exception as error:
+            raised += 1
+            print(f"{path}: {error!r}", file=sys.stderr)
+            continue
+        if _TILE.search(source):
+            milliseconds["knobs"].append(1e3 * (between - began))
+            milliseconds["moves"].append(1e3 * (time.perf_counter() - between))
+            tiled += 1
+            if any(site.kind == "tile" for site in sites(source)):
+                found += 1
+            else:
+                print(f"{path}: no tile site", file=sys.stderr)
+    medians = " | ".join(f"{statistics.median(times):.0f}" for times in milliseconds.values())
+    print(f"| {folder.name} | {len(paths)} | {tiled} | {found} ({found / tiled:.1%}) | {raised} | {medians} |")
+
+
+if __name__ == "__main__":
+    print("| corpus | files | with a tile | tile site found | raised | knobs, median ms | moves, median ms |")
+    for argument in sys.argv[1:]:
+        main(Path(argument))

@@ -1,0 +1,61 @@
+"""A user's own file at the gate. If it fails, the verdict says how far off it is, and what would admit it."""
+
+from dataclasses import replace
+
+from harness.client import Harness
+from harness.leniency import MAX_ERROR, ORDINARY, Leniency
+from harness.verdict import Status, Verdict
+
+_ROUNDS = 3
+_SIZE_FAULTS = (Status.WRONG, Status.CRASH, Status.COMPILE_ERROR)
+
+
+async def admit(harness: Harness, source: str) -> Verdict:
+    """The full gate's verdict, with advice."""
+    await harness.compile_configs(source, await harness.configs(source))
+    note = await _fit_size(harness, source)
+    verdict = await harness.gate(source)
+    return replace(verdict, note=note) if verdict.ok else await advise(harness, source, verdict)
+
+
+async def fit_to_seed(harness: Harness, seed: str, exactly: bool = True) -> None:
+    """Set the harness to judge this seed's mutants. `exactly` lets none be much less accurate than the seed."""
+    await _fit_size(harness, seed)
+    if exactly and harness.task.leniency.tolerance and (errors := await harness.errors(seed)) is not None:
+        _set(harness, replace(harness.task.leniency, seed_errors=tuple(errors.items())))
+
+
+async def _fit_size(harness: Harness, source: str) -> str:
+    """A problem fixes its sizes, so a solution may rely on them. Returns a note if this one does."""
+    survey = harness.survey
+    if not (harness.task.is_model and survey.timed and survey.check_shapes != survey.timed_shapes):
+        return ""
+    if (failed := await harness.at_check_shapes(source)).status not in _SIZE_FAULTS:
+        return ""
+    _set(harness, replace(harness.task.leniency, own_size=True))
+    return f"it is right at the problem's own size alone: {failed.reason}"
+
+
+async def advise(harness: Harness, source: str, failed: Verdict) -> Verdict:
+    """The verdict with the options that would admit the file, once the gate has confirmed that they do."""
+    given = leniency = harness.task.leniency
+    try:
+        for _ in range(_ROUNDS if failed.status is Status.WRONG else 0):
+            errors = await harness.errors(source)
+            if errors is None or errors.get(ORDINARY, 0) > MAX_ERROR or leniency.widened(errors) == leniency:
+                break
+            _set(harness, leniency := leniency.widened(errors))
+            if (again := await harness.gate(source, full_timing=False)).ok:
+                worst = max((error for error in errors.values() if error <= MAX_ERROR), default=0)
+                size = f"Its relative error is up to {worst:.1e}. " if worst else ""
+                reason = f"{failed.reason}. {size}`{' '.join(leniency.options())}` would admit it"
+                return replace(failed, reason=reason, tolerance=leniency.tolerance, waive=leniency.waived)
+            if again.status is not Status.WRONG:
+                break
+        return failed
+    finally:
+        _set(harness, given)
+
+
+def _set(harness: Harness, leniency: Leniency) -> None:
+    harness.task = replace(harness.task, leniency=leniency)

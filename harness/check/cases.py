@@ -1,0 +1,81 @@
+"""The hard cases of a task: those kinds of hard input that lie in its domain, with their answers."""
+
+import re
+from collections.abc import Iterator
+
+import torch
+
+from harness.check.compare import Target
+from harness.check.hard import KINDS, harden
+from harness.check.memory import Inputs, checksum
+from harness.check.oracle import Case
+from harness.check.problem import Problem
+from harness.verdict import Refusal, Shape
+
+# The operators that can assert on the GPU, about a value or an index that was computed from one.
+_ASSERTING = re.compile(
+    "assert|binary_cross|multinomial|bernoulli|poisson|normal|index|gather|scatter|embedding|take|put|nll|one_hot|"
+    "bincount|histc|margin|repeat_interleave|unpool|segment"
+)
+
+
+class HardCases:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._accepted: dict[str, bool] = {}
+        self._kept: dict[tuple[Shape, str], tuple[Case | None, list[int]]] = {}
+
+    def of(self, shape: Shape) -> Iterator[Case]:
+        kinds = (kind for kind in KINDS if kind not in self._problem.leniency.waived)
+        return filter(None, (self._case(shape, kind) for kind in kinds))
+
+    def drop_damaged(self) -> bool:
+        """A wild write by one candidate must not make the next one look wrong."""
+        damaged = [key for key, (case, sums) in self._kept.items() if case and checksum(case.tensors()) != sums]
+        for key in damaged:
+            del self._kept[key]
+        return bool(damaged)
+
+    def _case(self, shape: Shape, kind: str) -> Case | None:
+        if (shape, kind) in self._kept:
+            return self._kept[shape, kind][0]
+        case = self._make(shape, kind)
+        # Making them is half of a small gate's time, and every leader faces them.
+        if self._problem.device == "cuda" and not (case and case.is_large):
+            self._kept[shape, kind] = case, checksum(case.tensors()) if case else []
+        return case
+
+    def _make(self, shape: Shape, kind: str) -> Case | None:
+        """None where such inputs are outside the task's domain."""
+        ordinary = self._problem.inputs(shape)
+        inputs = harden(ordinary, kind)
+        if inputs is None or not self._is_accepted(shape, kind, ordinary, inputs):
+            return None
+        del ordinary
+        case = Case(self._problem, shape, inputs, kind)
+        try:
+            targets = case.targets
+        except Refusal as refusal:
+            if refusal.retire:
+                raise
+            return None
+        # In a constant row every index ties for the maximum.
+        ties = kind.endswith("-row") and any(isinstance(target, Target) and target.exact for target in targets)
+        return case if case.is_finite and not ties else None
+
+    def _is_accepted(self, shape: Shape, kind: str, ordinary: Inputs, hard: Inputs) -> bool:
+        """Ask on the CPU: on a GPU, a reference that checks its domain would ruin the CUDA context."""
+        problem = self._problem
+        if problem.device != "cuda" or not any(map(_ASSERTING.search, problem.operators)):
+            return True
+        if kind not in self._accepted and not problem.is_huge(shape):
+            with problem.running(f"running the reference on {kind} inputs"):
+                self._accepted[kind] = self._runs_on_cpu(hard) or not self._runs_on_cpu(ordinary)
+        return self._accepted.get(kind, False)
+
+    def _runs_on_cpu(self, inputs: Inputs) -> bool:
+        try:
+            self._problem.solve(tuple(x.cpu() if isinstance(x, torch.Tensor) else x for x in inputs))
+        except Exception:
+            return False
+        return True

@@ -1,0 +1,64 @@
+"""Pairs each task that a command names with its kernel file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness import Task, UsageError, fast_p, load_task
+from harness.leniency import Leniency
+from harness.source import read_source
+from harness.verdict import Shape
+
+_FAST_P = (0, 0.5, 1, 1.5, 2)
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    source: str
+    path: Path
+
+
+def jobs(
+    names: Sequence[str], kernels: Sequence[Path], entry: str, shapes: Sequence[str], leniency: Leniency
+) -> list[Job]:
+    sizes = tuple(dict.fromkeys(map(parse_shape, shapes)))
+    if len(names) > 1 and sizes:
+        raise UsageError("--shape applies to one task; run the tasks one at a time")
+    tasks = [replace(load_task(name), entry=entry, shapes=sizes, leniency=leniency) for name in names]
+    if len(kernels) == 1 and kernels[0].is_dir():
+        kernels = [_solution(task, kernels[0]) for task in tasks]
+    if kernels and len(kernels) != len(tasks):
+        raise UsageError("a kernel file is for one task; give --kernel once for each, in order, or give it a folder")
+    if not kernels and (bare := next((name for name, task in zip(names, tasks, strict=True) if task.seed is None), "")):
+        raise UsageError(f"{bare} has no kernel.py of its own; pass --kernel FILE")
+    paths = kernels or [Path(task.seed_path) for task in tasks]
+    return [Job(task, read_source(path), path) for task, path in zip(tasks, paths, strict=True)]
+
+
+def parse_shape(text: str) -> Shape:
+    sizes = re.split(r"\s*[x×X,]\s*", text.strip("()[], "))
+    if not all(re.fullmatch(r"0*[1-9][0-9]{0,17}", size) for size in sizes):
+        raise UsageError(f"--shape takes positive sizes such as 4096x1024, not {text!r}")
+    return tuple(map(int, sizes))
+
+
+def scores(speedups: Sequence[float | None], timed: bool) -> dict[str, float | None]:
+    """`fast_p` for each usual p. Without a GPU only `fast_0`, the share that is right, is known."""
+    return {f"fast_{p:g}": fast_p(speedups, p) if timed or not p else None for p in _FAST_P}
+
+
+def scores_line(found: dict[str, float | None]) -> str:
+    return ", ".join(f"{name} {value:.2f}" for name, value in found.items() if value is not None)
+
+
+def _solution(task: Task, folder: Path) -> Path:
+    """The file with the task's name, or else with its number, as in `19_mine.py` or `level_1_problem_19_kernel.py`."""
+    files = sorted(path for path in folder.iterdir() if path.suffix in (".py", ".md"))
+    found = [path for path in files if path.stem == task.name]
+    if not found and (number := re.match(r"\d+", task.name)):
+        found = [path for path in files if re.search(rf"(^|problem_)0*{int(number[0])}(?!\d)", path.stem)]
+    if len(found) != 1:
+        raise UsageError(f"{folder} has {len(found) or 'no'} files for {task.name}; name one {task.name}.py")
+    return found[0]

@@ -1,0 +1,60 @@
+"""Where a candidate's time goes, so that trials go there too, and none to a launch that never runs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from harness.verdict import Launch
+from search.analysis.errors import NotApplicable
+from search.analysis.kernel import kernels
+from search.moves.move import Variant
+from search.source.sites import Site, sites
+
+_LEAST_SHARE = 0.01
+
+
+class Focus:
+    def __init__(self, source: str, launches: Sequence[Launch], timed: Sequence[Launch] = ()) -> None:
+        """`launches` are the source's own. The shares come from `timed`, a relative's, where it has that kernel."""
+        self._source, self._launches = source, launches
+        times: dict[str, float] = defaultdict(float)
+        for launch in timed or launches:
+            times[launch.kernel] += launch.latency_us or launch.estimate or 0
+        most = max(times.values(), default=0) or 1
+        self._shares = {at.kernel: max(times.get(at.kernel, most) / most, _LEAST_SHARE) for at in launches}
+
+    def of_variant(self, variant: str) -> float:
+        """From 1, for an edit to the heaviest kernel, to 0 for one that cannot matter."""
+        if not (isinstance(variant, Variant) and self._launches):
+            return 1.0
+        return min(map(self.of_site, variant.sites)) if variant.sites else self._of_kernel(variant.kernel)
+
+    def of_site(self, site: Site) -> float:
+        if not self._launches:
+            return 1.0
+        twins = [other for other in sites(self._source) if other.name == site.name]
+        # One value may feed several kernels, and is listed under the first.
+        owners = {site.kernel} | (self._shares.keys() - {twin.kernel for twin in twins})
+        fed = [launch for launch in self._launches if launch.kernel in owners and site.name in launch.constants]
+        if not fed:
+            return self._of_kernel(site.kernel)
+        rungs = [twin for twin in twins if twin.kernel == site.kernel]
+        taken = [rung for rung in rungs if any(self._is_taken(rung, launch) for launch in fed)]
+        return max(self._shares[launch.kernel] for launch in fed) if site in (taken or rungs) else 0.0
+
+    def _is_taken(self, site: Site, launch: Launch) -> bool:
+        """Whether this branch's value is the one that reached the launch."""
+        calls = [(at.call.lineno, at.call.end_lineno or 0) for k in kernels(self._source) for at in k.launches]
+        if within := [(first, last) for first, last in calls if first <= site.line <= last]:
+            return any(first <= launch.line <= last for first, last in within)
+        return site.value in (None, launch.constants[site.name])
+
+    def _of_kernel(self, name: str) -> float:
+        if name in self._shares:
+            return self._shares[name]
+        try:
+            launched = kernels(self._source)
+        except NotApplicable:
+            return 1.0
+        # A helper counts as much as the kernels that call it.
+        callers = [k.name for k in launched if any(getattr(n, "id", "") == name for n in k.program.bodies(k.function))]
+        return max((self._shares.get(caller, 0.0) for caller in callers), default=0.0)

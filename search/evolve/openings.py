@@ -1,0 +1,63 @@
+"""Candidates that are tried before the sampler is asked, such as the seed pinned to each config of its autotuner."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from harness.compile.build import Configs
+from harness.verdict import Shape, Status
+from search.analysis.errors import NotApplicable
+from search.analysis.kernel import kernels
+from search.evolve.sampler import Proposal
+from search.moves.pin_config import PIN_CONFIG, pinned
+from search.record.trial import Trial
+
+MOST = 32
+
+
+class Openings:
+    def __init__(self) -> None:
+        self._waiting: deque[Proposal] = deque()
+        self._tried: set[int] = set()
+        self._first: set[tuple[Shape, str]] = set()
+
+    def add(self, proposals: Sequence[Proposal], first: bool = False) -> None:
+        """`first` holds the sampler back until one of these has passed, or all have failed."""
+        fresh = [proposal for proposal in proposals if hash((proposal.shape, proposal.source)) not in self._tried]
+        self._waiting += fresh
+        self._first |= {(proposal.shape, proposal.source) for proposal in fresh if first}
+
+    def observe(self, trial: Trial) -> None:
+        self._tried.add(hash((trial.shape, trial.source)))
+        if (trial.shape, trial.source) in self._first:
+            self._first.remove((trial.shape, trial.source))
+            self._first = {key for key in self._first if key[0] != trial.shape or trial.status is not Status.OK}
+
+    def next(self) -> Proposal | None:
+        return self._waiting.popleft() if self._waiting else None
+
+    @property
+    def awaited(self) -> bool:
+        return bool(self._first)
+
+
+def pinned_seeds(seed: str, configs: Configs) -> list[str]:
+    """Every autotuner goes in each. With several, the first has all their first configs, and so on."""
+    count = max(map(len, configs.values()), default=0)
+    # A long list is sampled evenly, since its first entries tend to be alike.
+    chosen = dict.fromkeys(number * count // min(count, MOST) for number in range(min(count, MOST)))
+    return list(dict.fromkeys(source for number in chosen for source in _pin_all(seed, configs, number)))
+
+
+def _pin_all(seed: str, configs: Configs, number: int) -> Iterator[str]:
+    source = seed
+    for name, listed in configs.items():
+        try:
+            for kernel in (kernel for kernel in kernels(source) if kernel.name == name and listed):
+                source = pinned(kernel, number % len(listed), listed[number % len(listed)])
+        except NotApplicable:
+            continue
+    # Those that importing did not show, such as one inside a function.
+    while variants := PIN_CONFIG.variants(source):
+        source = variants[number % len(variants)]
+    if source != seed:
+        yield str(source)

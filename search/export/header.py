@@ -1,0 +1,42 @@
+"""The comment at the top of `best.py`: the card, the versions and the gain."""
+
+import re
+from collections.abc import Sequence
+
+from harness import Figures, Task
+from harness.task import Survey
+from harness.verdict import Shape, shape_name
+
+NO_GAIN = "Nothing beat the seed beyond noise, so this is the seed."
+_MARK = "tuned by khone"
+
+Gain = tuple[Shape, Figures, Figures, int]
+"""A shape, the seed's figures, the winner's, and its trial."""
+
+
+def setting_lines(task: Task, survey: Survey) -> list[str]:
+    how = f"timed on {survey.device}" if survey.timed else f"ranked by estimate for {survey.card.target}, not timed"
+    lines = [f"{task.name}, {_MARK}: {how}.", f"torch {survey.torch_version}, Triton {survey.triton_version}."]
+    if options := task.leniency.options():
+        lines.append(f"Checked with {' '.join(options)}.")
+    return lines + ["Checked at the problem's own size alone."] * task.leniency.own_size
+
+
+def gain_lines(gains: Sequence[Gain], verified: bool) -> list[str]:
+    lines = []
+    for shape, seed, best, trial in gains:
+        before, after = (figures.latency_us or figures.estimate for figures in (seed, best))
+        if before and after and before != after:
+            kind = "gain" if seed.latency_us else "estimated gain"
+            times = f"{before:.1f} us to {after:.1f} us"
+            lines.append(f"{shape_name(shape)}: {kind} {before / after:.2f}x, {times}, trial {trial}.")
+    unfinished = "The run has not ended, so this has not passed the gate as one file."
+    return (lines or [NO_GAIN]) + [unfinished] * (not verified)
+
+
+def split_header(source: str) -> tuple[list[str], str]:
+    """The header's lines, and the file without them."""
+    found = re.match(rf"(#![^\n]*\n)?(# [^\n]*{_MARK}[^\n]*\n(?:# [^\n]*\n)*)\n", source)
+    if not found:
+        return [], source
+    return [line[2:] for line in found[2].splitlines()], (found[1] or "") + source[found.end() :]

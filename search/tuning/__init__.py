@@ -1,0 +1,1 @@
+"""`search.tune`: a search from Python, on example inputs."""

@@ -1,0 +1,149 @@
+"""`tune`: from a file or a function and example inputs to a faster function."""
+
+import hashlib
+import inspect
+import os
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from harness import Task, UsageError
+from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S
+from harness.evaluation import run_to_end
+from harness.leniency import Leniency
+from harness.outline import DEFAULT_ENTRY, Outline
+from harness.source import inspect_source, read_source
+from search.driver import Driver, Options
+from search.finish import Summary
+from search.moves import allowed
+from search.source.scopes import parse
+from search.tuning.extract import extract
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """Calling it calls `function`."""
+
+    function: Callable[..., Any]
+    source: str
+    summary: Summary
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def gain(self) -> float:
+        """The seed's time over the winner's; by estimate without a GPU."""
+        return self.summary.shapes[0].gain
+
+    @property
+    def latency_us(self) -> float | None:
+        return self.summary.shapes[0].best.latency_us
+
+
+class SeedFailed(UsageError):
+    """The kernel did not pass the gate. `summary` has its status, and the options that would admit it."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(f"{summary.status}: {summary.reason}")
+        self.summary = summary
+
+
+def tune(
+    file_or_function: str | os.PathLike[str] | Callable[..., Any],
+    example_inputs: Sequence[Any],
+    reference: Callable[..., Any] | None = None,
+    *,
+    entry: str = DEFAULT_ENTRY,
+    trials: int | None = None,
+    time: float | None = None,
+    device: str = "auto",
+    out: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    waive: Iterable[str] = (),
+    knobs_only: bool = False,
+    allow_lossy: bool = False,
+    target: str = DEFAULT_TARGET,
+    timeout: float = DEFAULT_TIMEOUT_S,
+) -> Tuned:
+    """Search for a faster version of a kernel, on inputs like the examples. The options are those of `khone run`.
+
+    Without a `reference`, the seed's own output is the right answer. Without `out`, no run folder is kept.
+    """
+    path = None if callable(file_or_function) else Path(file_or_function)
+    source, entry = extract(file_or_function) if callable(file_or_function) else (read_source(file_or_function), entry)
+    if refused := inspect_source(source):
+        raise UsageError(f"{path}: {refused.reason}")
+    entry = Outline(parse(source)).entry(entry)
+    with tempfile.TemporaryDirectory(prefix="khone-") as scratch:
+        task = _task(path.stem if path else entry, source, example_inputs, reference, Path(scratch, "examples.pt"))
+        task = replace(task, entry=entry, leniency=Leniency.of(tolerance, waive))
+        folder, moves = Path(out or Path(scratch, "run")), allowed(not knobs_only, allow_lossy)
+        options = Options(folder, trials, time, device, target, timeout, seed, moves=moves, origin=path)
+        summary = run_to_end(Driver(task, source, options).run())
+        if summary.stopped == "interrupted":
+            raise KeyboardInterrupt
+        if summary.stopped == "failed":
+            raise SeedFailed(summary)
+        best = (folder / "best.py").read_text(encoding="utf-8")
+    return Tuned(_load(best, entry), best, summary if out else replace(summary, folder=""))
+
+
+def _task(name: str, seed: str, examples: Sequence[Any], reference: Callable[..., Any] | None, path: Path) -> Task:
+    import torch
+
+    inputs = (examples,) if isinstance(examples, torch.Tensor) else examples
+    tensors = [x for x in inputs if isinstance(x, torch.Tensor)] if isinstance(inputs, tuple | list) else []
+    if not tensors:
+        raise UsageError("example_inputs must be the function's arguments, in a tuple or a list with a tensor in it")
+    if not any(bool(tensor.ne(0).any()) for tensor in tensors):
+        raise UsageError("the example inputs are all zeros, on which a wrong kernel looks right; give random ones")
+    inputs = tuple(x.detach() if isinstance(x, torch.Tensor) else x for x in inputs)
+    torch.save({"inputs": inputs, "reference": _pickled(reference)}, path)
+    # What a resumed run must match: the layouts and the reference, but not the data.
+    layouts = [(x.dtype, x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in inputs]
+    about = ascii((layouts, getattr(reference, "__qualname__", type(reference).__name__)))
+    dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
+    return Task(name, "GB/s", str(dtype).removeprefix("torch."), about, seed, path="the reference", examples=str(path))
+
+
+def _pickled(reference: Callable[..., Any] | None) -> bytes:
+    """Code of the user's own goes by value: a worker could not import it, or would run the whole script to do so."""
+    if reference is None:
+        return b""
+    if not callable(reference):
+        raise UsageError(f"the reference must be a function of the example inputs, not {reference!r}")
+    import cloudpickle
+
+    module = inspect.getmodule(reference) or inspect.getmodule(type(reference))
+    libraries = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    is_own = (
+        module
+        and module.__name__ in sys.modules
+        and not getattr(module, "__file__", libraries[0]).startswith(libraries)
+    )
+    if is_own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(reference))
+    except Exception as error:
+        raise UsageError(f"the reference cannot be sent to a worker ({error}); write it in plain torch") from error
+    finally:
+        if is_own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _load(source: str, entry: str) -> Callable[..., Any]:
+    from harness.candidate.module import execute
+
+    module = ModuleType(f"khone_tuned_{hashlib.sha256(source.encode()).hexdigest()[:16]}")
+    execute(source, module, f"{module.__name__}.py", Outline(parse(source)).without_self_tests(entry))
+    function: Callable[..., Any] = getattr(module, entry)
+    return function

@@ -1,0 +1,59 @@
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from harness import Harness, Status, UsageError, evaluate, load_task
+from harness.admission import fit_to_seed
+from harness.leniency import Leniency
+from tests.gallery.exhibit import TASKS, edited
+from tests.support import RELU
+
+SEED = load_task(RELU).seed
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def off_by(error):
+    return edited(SEED, "tl.maximum(x, 0.0)", f"tl.maximum(x, 0.0) * {1 + error}")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_tf32_seed_is_told_the_tolerance_that_admits_it(device):
+    task = load_task(TASKS / "sgemm")
+    source = edited(task.seed, '"ieee"', '"tf32"')
+    verdict = evaluate(task, source, device=device)
+    assert (verdict.status, verdict.waive) == (Status.WRONG, ())
+    assert 1e-3 <= verdict.tolerance <= 2e-2
+    assert f"--tolerance {verdict.tolerance:g}" in verdict.reason
+    assert evaluate(task, source, device=device, tolerance=verdict.tolerance).ok
+
+
+@pytest.mark.parametrize(
+    ("source", "waive"),
+    [
+        (edited(SEED, "tl.maximum(x, 0.0)", "tl.where(x > 50, 0.0, tl.maximum(x, 0.0))"), ("large",)),
+        (edited(SEED, "torch.empty_like(x)", "x"), ("inplace",)),
+        (off_by(0.5), ()),
+    ],
+)
+def test_what_no_tolerance_admits(source, waive):
+    verdict = evaluate(RELU, source, device="cpu")
+    assert (verdict.status, verdict.tolerance, verdict.waive) == (Status.WRONG, None, waive)
+    assert ("would admit" in verdict.reason) == bool(waive)
+
+
+def test_a_mutant_may_not_be_much_less_accurate_than_an_admitted_seed():
+    async def statuses():
+        with Harness(replace(load_task(RELU), leniency=Leniency(0.5)), "cpu") as harness:
+            await harness.start()
+            before = await harness.gate(off_by(0.02))
+            await fit_to_seed(harness, off_by(0.001))
+            return [before.status] + [(await harness.gate(off_by(error))).status for error in (0.001, 0.0015, 0.02)]
+
+    assert asyncio.run(statuses()) == ["ok", "ok", "ok", "wrong"]
+
+
+@pytest.mark.parametrize("options", [{"tolerance": 1}, {"tolerance": float("nan")}, {"waive": ["ordinary"]}])
+def test_a_senseless_leniency_is_refused(options):
+    with pytest.raises(UsageError):
+        evaluate(RELU, SEED, **options)
