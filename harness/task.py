@@ -15,6 +15,7 @@ from harness.leniency import Leniency
 from harness.outline import DEFAULT_ENTRY
 from harness.source import inspect_source, read_source
 from harness.verdict import Shape
+from taxonomy.aten import Operator
 
 BUILT_IN = Path(__file__).resolve().parent.parent / "seed_kernels"
 UNITS = {"GB/s": 1e9, "TFLOP/s": 1e12}
@@ -83,7 +84,7 @@ class Survey:
     """For each argument: a tensor's shape, an integer's value, or None."""
     model_arguments: bytes = b""
     """What a KernelBench solution is built from, packed as the layouts are."""
-    operators: tuple[str, ...] = ()
+    operators: tuple[Operator, ...] = ()
     """The ATen operators that the reference runs, in order."""
 
 

@@ -39,6 +39,7 @@ class Compiled:
 
     cubin: bytes
     ptx: str
+    ttir: str
     grid: tuple[int, ...]
     num_warps: int
     shared_bytes: int
@@ -201,6 +202,7 @@ def _describe(kernel: Any, grid: Any, bound: dict[str, Any]) -> Compiled:
     return Compiled(
         cubin=kernel.asm["cubin"],
         ptx=kernel.asm["ptx"],
+        ttir=kernel.asm["ttir"],
         grid=sizes,
         num_warps=metadata.num_warps,
         shared_bytes=metadata.shared,

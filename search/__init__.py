@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from search.source.canonical import canonical_src, khash
@@ -20,8 +21,11 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module("search.tuning.tune"), name)
 
 
-def load_trace(folder: str | os.PathLike[str]) -> Any:
-    """The trace of a run folder, finished or still running, as an Arrow table."""
+def load_trace(folder: str | os.PathLike[str], columns: Sequence[str] | None = None, strict: bool = True) -> Any:
+    """The trace of a run folder, finished or still running, as an Arrow table.
+
+    A damaged part is an error; with `strict` off it is a warning, and its rows are left out.
+    """
     from search.record import trace  # Arrow is slow to import, and most callers never need it.
 
-    return trace.load_trace(folder)
+    return trace.load_trace(folder, columns, strict)

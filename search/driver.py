@@ -204,6 +204,10 @@ class Driver:
             notes=tuple(self._notes(loop)),
         )
         self.folder.write_summary(summary.to_dict())
+        if summary.verified:
+            # Merging needs room for a second copy, and the run is whole without it.
+            with suppress(DiskFull):
+                loop.recorder.compact()
         return summary
 
     def _notes(self, loop: "Loop") -> Iterator[str]:

@@ -44,7 +44,7 @@ class Loop:
 
         key = (shape, "khash", trial.khash)
         if proposal.parents and (original := await self.seen.original(key)) is not None:
-            return record(_duplicate(trial, original, "khash"))
+            return record(replace(_duplicate(trial, original, "khash"), **self.seen.labels(original)))
         with self.seen.claim(key):
             build = await self.harness.build(source, shape, self._build_limit_s() if proposal.parents else math.inf)
             trial = replace(trial, compile_s=build.seconds)
@@ -143,5 +143,6 @@ def _duplicate(trial: Trial, original: int, by: str) -> Trial:
 
 
 def _with_build(trial: Trial, build: Build) -> Trial:
-    facts = ("binary_hash", "estimate", "registers", "spills", "shared_bytes", "flags", "launches")
+    facts: tuple[str, ...] = ("binary_hash", "estimate", "registers", "spills", "shared_bytes", "flags")
+    facts += ("launches", "moved_bytes", "spatial_state")
     return replace(trial, **{name: getattr(build, name) for name in facts})

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from harness.verdict import Shape, Status
 from search.record.trial import Trial
@@ -15,8 +16,14 @@ class Seen:
     def __init__(self) -> None:
         self._originals: dict[Key, int] = {}
         self._in_flight: dict[Key, asyncio.Event] = {}
+        self._labels: dict[int, tuple[tuple[str, ...], str | None]] = {}
+
+    def labels(self, trial: int) -> dict[str, Any]:
+        """What compiling showed of a trial. Its twin is never compiled."""
+        return dict(zip(("flags", "spatial_state"), self._labels[trial], strict=True))
 
     def observe(self, trial: Trial) -> None:
+        self._labels[trial.trial] = trial.flags, trial.spatial_state
         original = trial.trial if trial.duplicate_of is None else trial.duplicate_of
         self._originals.setdefault((trial.shape, "khash", trial.khash), original)
         # A binary hash covers the timed shape alone. A twin may lack the fault that the full gate found elsewhere.

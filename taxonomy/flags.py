@@ -1,9 +1,11 @@
-"""Attribute flags that a kernel's PTX shows directly."""
+"""Attribute flags that a kernel's compiled code shows."""
 
 import re
 
+from taxonomy.ttir import Ttir
 from taxonomy.vocabulary import ATTRIBUTE_FLAGS
 
+_MOST_PER_SM = 32
 _INSTRUCTIONS = {
     "sparse": re.compile(r"mma(_async)?\.sp\b"),
     "tma": re.compile(r"cp\.(reduce\.)?async\.bulk\.tensor"),
@@ -18,3 +20,11 @@ _INSTRUCTIONS = {
 def flags_from_ptx(ptx: str) -> list[str]:
     """The flags whose instructions the PTX holds, in vocabulary order. `persistent` is not visible there."""
     return [flag for flag in ATTRIBUTE_FLAGS if flag in _INSTRUCTIONS and _INSTRUCTIONS[flag].search(ptx)]
+
+
+def flags_of_launch(ptx: str, ttir: Ttir, programs: int, sms: int) -> list[str]:
+    """All eight, in vocabulary order. PTX also guards a store that one thread makes, so masks come from the IR."""
+    found = set(flags_from_ptx(ptx)) - {"masked"}
+    found |= {"masked"} if ttir.is_masked else set()
+    found |= {"persistent"} if ttir.is_persistent(programs % sms == 0 and programs <= _MOST_PER_SM * sms) else set()
+    return [flag for flag in ATTRIBUTE_FLAGS if flag in found]

@@ -14,7 +14,7 @@ from harness.verdict import Refusal, Shape
 
 # The operators that can assert on the GPU, about a value or an index that was computed from one.
 _ASSERTING = re.compile(
-    "assert|binary_cross|multinomial|bernoulli|poisson|normal|index|gather|scatter|embedding|take|put|nll|one_hot|"
+    "assert|binary_cross|multinomial|bernoulli|poisson|normal|index|gather|scatter|embedding|take|put|nll|one_hot|loss|"
     "bincount|histc|margin|repeat_interleave|unpool|segment"
 )
 
@@ -66,7 +66,10 @@ class HardCases:
     def _is_accepted(self, shape: Shape, kind: str, ordinary: Inputs, hard: Inputs) -> bool:
         """Ask on the CPU: on a GPU, a reference that checks its domain would ruin the CUDA context."""
         problem = self._problem
-        if problem.device != "cuda" or not any(map(_ASSERTING.search, problem.operators)):
+        if problem.device != "cuda":
+            return True
+        names = [name for name, _, _ in problem.operators]
+        if not problem.has_torch_reference or (names and not any(map(_ASSERTING.search, names))):
             return True
         if kind not in self._accepted and not problem.is_huge(shape):
             with problem.running(f"running the reference on {kind} inputs"):

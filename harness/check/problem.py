@@ -4,7 +4,7 @@ import math
 import os
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -19,10 +19,11 @@ from harness.check.adapter import Adapter, bytes_in
 from harness.check.examples import ExampleTask
 from harness.check.kernelbench import ModelTask
 from harness.check.memory import Inputs
-from harness.check.operators import Operators
+from harness.check.operators import operators_of
 from harness.task import Task
 from harness.verdict import Refusal, Shape, Status, shape_name
 from harness.workers.stage import PROGRESS
+from taxonomy.aten import Operator
 
 _NATIVE_FROM_BYTES = 1 << 28
 _HUGE_SHARE = 1 / 16
@@ -83,16 +84,23 @@ class Problem:
             return self.adapter.costs[shape].moved
         return self.work[shape] if self.task.metric == "GB/s" else 0
 
+    @property
+    def has_torch_reference(self) -> bool:
+        """False where the seed's own output is the answer."""
+        return not self.adapter or self.adapter.widens
+
     @cached_property
-    def operators(self) -> tuple[str, ...]:
+    def operators(self) -> tuple[Operator, ...]:
         """The ATen operators that the reference runs, in order."""
-        if self.adapter and not self.adapter.widens:
-            return ()  # The reference is the seed.
+        if not self.has_torch_reference:
+            return ()
         shape = max(self.check_shapes, key=self.work.__getitem__)
         inputs = self.inputs(shape)
-        with self.running(f"running the reference on shape {shape_name(shape)}"), Operators() as log:
-            self.reference(inputs)
-        return tuple(log.names)
+        with self.running(f"running the reference on shape {shape_name(shape)}"):
+            self.solve(inputs)
+            with suppress(RuntimeError):  # It may need autograd.
+                return operators_of(lambda: self.reference(inputs))
+        return ()
 
     @contextmanager
     def running(self, doing: str) -> Iterator[None]:

@@ -23,3 +23,7 @@ class Build:
     broken_rule: Verdict | None = None
     """Set where torch, or nothing, does the work on this shape. Without a GPU only a build sees the timed shapes."""
     launches: tuple[Launch, ...] = ()
+    spatial_state: str | None = None
+    """That of the heaviest launch."""
+    moved_bytes: int | None = None
+    """The size of the inputs and outputs."""

@@ -1,6 +1,7 @@
 """The compile worker. It runs a candidate's host code on meta tensors and compiles each launch into the cache."""
 
 import hashlib
+import math
 import os
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
@@ -14,14 +15,16 @@ from harness.candidate.module import Candidate
 from harness.candidate.no_gpu import PretendCard
 from harness.candidate.settings import use_exact_settings
 from harness.candidate.watch import Watch, tensors_in
+from harness.card import Card
 from harness.compile.build import Build, Configs
-from harness.compile.cubin import read_cubin
-from harness.compile.estimate import estimate_us
+from harness.compile.cubin import Cubin, read_cubin
+from harness.compile.estimate import estimate_us, resident_programs
 from harness.compile.layouts import meta_inputs
 from harness.task import Survey, Task
 from harness.triton_internals import TAP, Compiled
 from harness.verdict import Launch, Refusal, Shape, Status, shape_name
-from taxonomy import flags_from_ptx
+from taxonomy import ATTRIBUTE_FLAGS, flags_of_launch, spatial_state
+from taxonomy.ttir import Ttir
 
 
 class Builder:
@@ -81,16 +84,31 @@ class Builder:
             estimate_us(launch, cubin, survey.card, survey.work[shape] * size / sum(sizes), task.metric)
             for launch, cubin, size in zip(launches, cubins, sizes, strict=True)
         ]
+        heaviest = max(range(len(times)), key=times.__getitem__, default=0)
         return Build(
             binary_hash=capture.digest(outputs) if launches else None,
             estimate=sum(times) or None,
             registers=max((cubin.registers for cubin in cubins), default=None),
             spills=max((cubin.spills for cubin in cubins), default=None),
             shared_bytes=max((launch.shared_bytes for launch in launches), default=None),
-            flags=tuple(flags_from_ptx("".join({launch.ptx for launch in launches}))),
+            flags=_flags(launches, survey.card),
+            spatial_state=_spatial_state(launches[heaviest], cubins[heaviest], survey.card) if launches else None,
+            moved_bytes=sum(tensor.nbytes for tensor in tensors_in((inputs, outputs))),
             broken_rule=broken_rule,
             launches=_by_line(launches, times, candidate.filename),
         )
+
+
+def _flags(launches: list[Compiled], card: Card) -> tuple[str, ...]:
+    distinct = {(launch.ptx, launch.ttir, math.prod(launch.grid)) for launch in launches}
+    found = {flag for ptx, ttir, programs in distinct for flag in flags_of_launch(ptx, Ttir(ttir), programs, card.sms)}
+    return tuple(flag for flag in ATTRIBUTE_FLAGS if flag in found)
+
+
+def _spatial_state(launch: Compiled, cubin: Cubin, card: Card) -> str | None:
+    if Ttir(launch.ttir).has_uneven_work:
+        return None
+    return spatial_state(math.prod(launch.grid), card.sms, resident_programs(launch, cubin, card))
 
 
 def _by_line(launches: list[Compiled], times: list[float], filename: str) -> tuple[Launch, ...]:

@@ -18,16 +18,19 @@ _ACCESS = re.compile(r"\b(?:ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
 _MATRIX = re.compile(r"\.m(\d+)n(\d+)k(\d+)")
 
 
+def resident_programs(launch: Compiled, cubin: Cubin, card: Card) -> int:
+    """How many of its programs fit on one SM at a time."""
+    threads = 32 * launch.num_warps
+    # Registers are handed out eight a thread.
+    by_registers = _REGISTERS_PER_SM // (threads * 8 * math.ceil(max(cubin.registers, 16) / 8))
+    by_memory = card.shared_bytes // max(launch.shared_bytes, 1)
+    return max(1, min(_PROGRAMS_PER_SM, card.threads_per_sm // threads, by_registers, by_memory))
+
+
 def estimate_us(launch: Compiled, cubin: Cubin, card: Card, work: float, metric: str) -> float:
     """The longest of four limits (the roofline, latency, instruction issue, program starts), softly combined."""
     programs, threads = max(1, math.prod(launch.grid)), 32 * launch.num_warps
-    resident = min(
-        _PROGRAMS_PER_SM,
-        card.threads_per_sm // threads,
-        _REGISTERS_PER_SM // (threads * max(cubin.registers, 16)),
-        card.shared_bytes // max(launch.shared_bytes, 1),
-    )
-    waves = math.ceil(programs / (card.sms * max(resident, 1)))
+    waves = math.ceil(programs / (card.sms * resident_programs(launch, cubin, card)))
     per_pass: float
     if metric == "GB/s":
         roofline = work / card.bytes_per_s

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from harness.errors import DiskFull, UsageError, WorkerError
-from search.cli import check, export, inspect, run
+from search.cli import check, export, inspect, run, trace
 
 app = typer.Typer(
     help="A search loop for agent-written GPU kernels.",
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for verb in (run.run, check.check, export.export, inspect.knobs, inspect.moves):
+for verb in (run.run, check.check, export.export, inspect.knobs, inspect.moves, trace.trace, trace.report):
     app.command()(verb)
 
 

@@ -28,7 +28,7 @@ def console(to_stderr: bool = False) -> Console:
     return Console(stderr=to_stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
     made = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         made.add_row(*map(str, row))
@@ -41,11 +41,11 @@ def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def print_verdict(verdict: Verdict, title: str = "") -> None:
     outcome = f"{verdict.status}: {verdict.reason}" if verdict.reason else f"{verdict.status} on {verdict.device}"
-    print(_plain(title + outcome))
+    print(plain(title + outcome))
     if not verdict.ok:
         return
     for line in filter(None, (verdict.weights, verdict.note)):
-        print(_plain(line))
+        print(plain(line))
     for speedup in filter(None, (figures.speedup for figures in verdict.shapes)):
         print(f"{speedup:.2f}× the speed of the problem's own model")
     for share in (figures.triton_share for figures in verdict.shapes if figures.triton_share is not None):
@@ -65,7 +65,7 @@ def print_verdict(verdict: Verdict, title: str = "") -> None:
 def print_summary(summary: Summary, to_stderr: bool) -> None:
     out = console(to_stderr)
     if summary.stopped == "failed":
-        print(_plain(f"khone: {summary.status}: {summary.reason}"), file=sys.stderr)
+        print(plain(f"khone: {summary.status}: {summary.reason}"), file=sys.stderr)
         return
     if summary.timed:
         out.print(f"{summary.task} on {summary.device}, in {summary.metric}")
@@ -124,6 +124,6 @@ def _or_dash(value: int | None) -> str:
     return "-" if value is None else str(value)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """A candidate's error message must not drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)

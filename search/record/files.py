@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from harness.errors import DiskFull, UsageError
 
@@ -23,11 +24,22 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, data: bytes, staging: Path | None = None) -> None:
+    with replacing(path, staging) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path, staging: Path | None = None) -> Iterator[BinaryIO]:
+    if path.exists() and not path.is_file():
+        # A pipe or a device, such as /dev/stdout, must be written to and not replaced.
+        with writing(path), open(path, "wb") as file:
+            yield file
+        return
     temporary = (staging or path.parent) / f".writing-{path.name}"
     with writing(path):
         try:
             with open(temporary, "wb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(temporary, path)

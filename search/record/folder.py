@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import json
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +29,7 @@ class RunFolder:
         self.journal, self.trace = path / "study.journal", path / "trace"
         self._manifest, self._seed = path / "run.json", path / "seed.py"
         self._saved, self._origin = path / "seed.saved", ""
+        self._facts: dict[str, object] = {}
         self._identity: dict[str, str] = {}
 
     def __enter__(self) -> Self:
@@ -69,6 +71,7 @@ class RunFolder:
         self._require({"device": survey.device, "Triton version": survey.triton_version, "shapes": shapes})
         is_new = origin is not None and origin.is_file() and origin.resolve().parent != self.path.resolve()
         self._origin = str(origin.resolve()) if origin and is_new else self._origin
+        self._facts = _facts(survey)
         self._claim()
         if not self._seed.exists():
             # A coding line still has to be true.
@@ -85,7 +88,9 @@ class RunFolder:
         write_atomically(self.summary, _json({"format": FORMAT, **summary}))
 
     def _claim(self) -> None:
-        write_atomically(self._manifest, _json({"format": FORMAT, "identity": self._identity, "origin": self._origin}))
+        write_atomically(
+            self._manifest, _json({"format": FORMAT, "identity": self._identity, "origin": self._origin, **self._facts})
+        )
 
     def _require(self, identity: dict[str, str]) -> None:
         stored = self._stored()
@@ -116,6 +121,17 @@ class RunFolder:
         if newer:
             raise UsageError(f"{self.path} was written by a newer khone (format {manifest['format']}); upgrade khone")
         return identity
+
+
+def _facts(survey: Survey) -> dict[str, object]:
+    """What a report needs for its roofline."""
+    # Each operator is taken to do one operation for each element of its largest tensor.
+    sizes = [max(map(math.prod, (*shapes, result))) for _, shapes, result in survey.operators]
+    return {
+        "card": {"bytes_per_s": survey.card.bytes_per_s, "flops_per_s": survey.card.flops_per_s},
+        "work": {shape_name(shape): survey.work[shape] for shape in survey.timed_shapes},
+        "operations_per_work": sum(sizes) / (max(map(survey.work.__getitem__, survey.check_shapes)) or 1),
+    }
 
 
 def _json(value: object) -> bytes:

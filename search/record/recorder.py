@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import taxonomy
 from harness.task import Survey, Task
@@ -17,9 +18,14 @@ class Recorder:
     def __init__(self, folder: RunFolder, task: Task, survey: Survey, began: float) -> None:
         self._trace = Trace(folder.trace, {"torch": survey.torch_version, "triton": survey.triton_version})
         self._studies = Studies(folder.journal, task.name, task.metric, survey)
-        self._task, self._device, self._began = task, survey.device, began
-        labels = [taxonomy.infer_from_filename_l2(name) for name in (task.name, *task.keywords)]
-        self._l1, self._l2 = next((label for label in labels if label[1] != "other_misc"), labels[0])
+        self._began = began
+        self.labels = labels = taxonomy.label_task(task.name, task.keywords, survey.operators)
+        self._common: dict[str, Any] = {
+            **{"task": task.name, "metric": task.metric, "device": survey.device},
+            **{"l1": labels.main[0], "l2": labels.main[1], "label_source": labels.source},
+            **{"l1_multihot": tuple(labels.l1_multihot), "l2_multihot": tuple(labels.l2_multihot)},
+            "ops": tuple(l2 for _, l2 in labels.sequence),
+        }
         self._earlier_s = 0.0
         self.observers: list[Callable[[Trial], None]] = []
         self.statuses: Counter[str] = Counter()
@@ -38,8 +44,7 @@ class Recorder:
         self.flush()
 
     def record(self, trial: Trial) -> Trial:
-        labels = {"task": self._task.name, "metric": self._task.metric, "l1": self._l1, "l2": self._l2}
-        trial = replace(trial, trial=self.count, device=self._device, elapsed_s=self.elapsed_s, **labels)  # type: ignore[arg-type]
+        trial = replace(trial, trial=self.count, elapsed_s=self.elapsed_s, **self._common)
         self._trace.append(trial)
         self._note(trial)
         return trial
@@ -48,6 +53,10 @@ class Recorder:
         # In this order the study is never ahead of the trace, so resuming can always make them agree.
         self._trace.flush()
         self._studies.flush()
+
+    def compact(self) -> None:
+        self.flush()
+        self._trace.compact()
 
     def _note(self, trial: Trial) -> None:
         self.count += 1

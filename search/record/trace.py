@@ -2,20 +2,27 @@
 
 import json
 import os
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from harness.errors import UsageError
 from harness.verdict import Launch, Status, shape_name
+from search.record.compact import compact, recover, staged
 from search.record.files import FORMAT, write_atomically, writing
 from search.record.trial import Trial
 
 # The open part is rewritten at each flush, so its size bounds the cost of one.
 ROWS_PER_PART = 500
+_FEW_PARTS = 2
 SCHEMA = pa.schema(
     [
         ("trial", pa.int64()),
@@ -31,17 +38,54 @@ SCHEMA = pa.schema(
         ("flags", pa.list_(pa.string())),
         *((name, pa.string()) for name in ("task", "metric", "l1", "l2", "device")),
         *((f"{stage}_s", pa.float64()) for stage in ("propose", "hash", "compile", "judge", "gate", "elapsed")),
-        ("launches", pa.string()),
+        *((name, pa.string()) for name in ("launches", "spatial_state", "label_source")),
+        ("moved_bytes", pa.int64()),
+        ("ops", pa.list_(pa.string())),
+        *((name, pa.list_(pa.int8())) for name in ("l1_multihot", "l2_multihot")),
     ]
 )
 
 
-def load_trace(folder: str | os.PathLike[str]) -> pa.Table:
-    """The trace of a run folder, finished or still running, with one row for each trial."""
-    parts = _parts(Path(folder) / "trace") or _parts(Path(folder))
-    if not parts:
-        raise UsageError(f"{os.fspath(folder)} holds no trace; give the folder that `khone run` wrote")
-    return pa.concat_tables(map(_read, parts), promote_options="default")
+def load_trace(folder: str | os.PathLike[str], columns: Sequence[str] | None = None, strict: bool = True) -> pa.Table:
+    """The trace of a run folder, finished or still running, with one row for each trial.
+
+    A damaged part is an error; with `strict` off it is a warning, and its rows are left out.
+    """
+    table, damaged = read_trace(Path(folder), columns)
+    for complaint in damaged:
+        if strict:
+            raise UsageError(f"{complaint}; restore it, or pass strict=False to read the rest")
+        warnings.warn(complaint, stacklevel=2)
+    return table
+
+
+def read_trace(
+    folder: Path, columns: Sequence[str] | None = None, trials: Sequence[int] = ()
+) -> tuple[pa.Table, list[str]]:
+    """The rows that can be read, all or only these trials', and a line for each part that cannot."""
+    if unknown := [name for name in columns or () if name not in SCHEMA.names]:
+        raise UsageError(f"a trace has no column {unknown[0]!r}; it has {', '.join(SCHEMA.names)}")
+    while True:
+        if not (parts := parts_of(folder)):
+            raise UsageError(f"{folder} holds no trace; give the folder that `khone run` wrote")
+        with ThreadPoolExecutor(4) as threads:
+            found = list(threads.map(partial(_attempt, columns=columns, trials=trials), parts))
+        # A run that has just ended may have merged its parts meanwhile.
+        if set(parts) <= set(parts_of(folder)):
+            tables = [table for table in found if not isinstance(table, str)]
+            empty = SCHEMA.empty_table().select(columns or SCHEMA.names)
+            return pa.concat_tables(tables or [empty]), [line for line in found if isinstance(line, str)]
+
+
+def parts_of(folder: Path) -> list[Path]:
+    return _parts(folder / "trace") or _parts(staged(folder / "trace")) or _parts(folder)
+
+
+def _attempt(part: Path, columns: Sequence[str] | None, trials: Sequence[int]) -> pa.Table | str:
+    try:
+        return _read(part, columns, trials)
+    except UsageError as error:
+        return str(error).rpartition("; ")[0]
 
 
 class Trace:
@@ -50,18 +94,22 @@ class Trace:
         self._schema = SCHEMA.with_metadata({"khone.format": str(FORMAT), **versions})
         self._open = self._schema.empty_table()
         self._pending: list[dict[str, Any]] = []
+        recover(folder)
         with writing(folder):
             folder.mkdir(exist_ok=True)
         self._earlier = _parts(folder)
         self._part = 1 + max((int(part.stem.partition("-")[2]) for part in self._earlier), default=-1)
         if not self._earlier:
             self._write(self._open)
+        elif not _is_current(self._earlier[0]):
+            # A reader of the whole folder takes its columns from the first part.
+            self.compact(always=True)
 
     def earlier(self) -> Iterator[Trial]:
         """The trials that were there when the run resumed."""
         number = 0
         for part in self._earlier:
-            for row in _read(part).to_pylist():
+            for row in (row for batch in _read(part).to_batches(ROWS_PER_PART) for row in batch.to_pylist()):
                 if row["trial"] != number:
                     raise UsageError(f"{self._folder} lacks trial {number}; restore its part, or choose another --out")
                 number += 1
@@ -80,28 +128,58 @@ class Trace:
         if len(table) >= ROWS_PER_PART:
             self._open, self._part = self._schema.empty_table(), self._part + 1
 
+    def compact(self, always: bool = False) -> None:
+        """Merge the parts, unless there are only a few."""
+        if always or len(_parts(self._folder)) > _FEW_PARTS:
+            compact(self._folder, map(_read, _parts(self._folder)), self._schema)
+            self._earlier = _parts(self._folder)
+            self._open, self._part = self._schema.empty_table(), len(self._earlier)
+
     def _write(self, table: pa.Table) -> None:
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd", write_statistics=["trial"])
+        pq.write_table(table, sink, compression="zstd", write_statistics=["trial"], write_page_checksum=True)
         # Staged outside the folder, where no reader lists it.
         write_atomically(self._folder / f"part-{self._part:06}.parquet", sink.getvalue(), staging=self._folder.parent)
 
 
 def _parts(folder: Path) -> list[Path]:
-    return sorted(folder.glob("part-[0-9]*.parquet"))
+    return sorted(path for path in folder.glob("part-*.parquet") if re.fullmatch(r"part-\d+", path.stem))
 
 
-def _read(part: Path) -> pa.Table:
+def _is_current(part: Path) -> bool:
     try:
-        with pq.ParquetFile(part) as file:
-            return file.read()
-    except (OSError, pa.ArrowException) as error:
-        raise UsageError(f"{part} is damaged ({error}); restore it, or choose another --out") from error
+        return bool(pq.read_schema(part).names == SCHEMA.names)
+    except (OSError, pa.ArrowException):
+        return True  # Reading its rows will say what is wrong.
+
+
+def _read(part: Path, columns: Sequence[str] | None = None, trials: Sequence[int] = ()) -> pa.Table:
+    """In today's format: a column that the part is too old for is null."""
+    wanted = columns or SCHEMA.names
+    try:
+        with pq.ParquetFile(part, page_checksum_verification=True) as file:
+            stored = set(file.schema_arrow.names)
+            if "trial" not in stored:
+                raise pa.ArrowInvalid("it is no part of a trace")
+            groups = [at for at in range(file.num_row_groups) if not trials or _may_hold(file, at, trials)]
+            table = file.read_row_groups(groups, [name for name in wanted if name in stored], use_threads=False)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise UsageError(f"{part} is damaged ({str(error).strip()}); restore it, or choose another --out") from error
+    if trials:
+        table = table.filter(pc.is_in(table["trial"], pa.array(trials, pa.int64())))
+    for name in (name for name in wanted if name not in stored):
+        table = table.append_column(SCHEMA.field(name), pa.nulls(len(table), SCHEMA.field(name).type))
+    return table.select(wanted)
+
+
+def _may_hold(file: pq.ParquetFile, group: int, trials: Sequence[int]) -> bool:
+    bounds = file.metadata.row_group(group).column(0).statistics
+    return not (bounds and bounds.has_min_max) or any(bounds.min <= trial <= bounds.max for trial in trials)
 
 
 def _to_trial(row: dict[str, Any]) -> Trial:
     row["shape"] = tuple(int(size) for size in row["shape"].split("x") if size)
-    row |= {"parents": tuple(row["parents"]), "flags": tuple(row["flags"])}
+    row |= {name: tuple(row[name] or ()) for name in ("parents", "flags", "ops", "l1_multihot", "l2_multihot")}
     row |= {"knobs": json.loads(row["knobs"]), "status": Status(row["status"])}
-    row["launches"] = tuple(Launch(**launch) for launch in json.loads(row.get("launches") or "[]"))
+    row["launches"] = tuple(Launch(**launch) for launch in json.loads(row["launches"] or "[]"))
     return Trial(**row)

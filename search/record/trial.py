@@ -45,6 +45,12 @@ class Trial:
     gate_s: float = 0.0
     elapsed_s: float = 0.0
     launches: tuple[Launch, ...] = ()
+    moved_bytes: int | None = None
+    spatial_state: str | None = None
+    ops: tuple[str, ...] = ()
+    label_source: str = ""
+    l1_multihot: tuple[int, ...] = ()
+    l2_multihot: tuple[int, ...] = ()
 
     @property
     def cost(self) -> float:

@@ -1,0 +1,1 @@
+"""Analysis of traces, with no GPU and no torch."""
