@@ -14,6 +14,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/khone tasks catalog --check
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

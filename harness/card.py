@@ -30,7 +30,7 @@ class Card:
 
 
 # A typical card for each architecture, from the data sheets.
-_TYPICAL = [
+TYPICAL = [
     Card("A100", 80, 108, 166_912, 2048, 40 << 20, 80 << 30, 2039e9, 1.41e9),
     Card("A10", 86, 72, 101_376, 1536, 6 << 20, 24 << 30, 600e9, 1.695e9),
     Card("L40S", 89, 142, 101_376, 1536, 96 << 20, 48 << 30, 864e9, 2.52e9),
@@ -41,7 +41,7 @@ _TYPICAL = [
 
 
 def typical_card(target: str) -> Card:
-    for card in _TYPICAL:
+    for card in TYPICAL:
         if card.target == target:
             return card
-    raise UsageError(f"unknown target {target!r}; choose one of {', '.join(card.target for card in _TYPICAL)}")
+    raise UsageError(f"unknown target {target!r}; choose one of {', '.join(card.target for card in TYPICAL)}")

@@ -54,6 +54,9 @@ class Outline:
     def launchers(self) -> list[str]:
         """The public functions that could be the entry point."""
         public = [name for name in self.writers if self._is_public_function(name) and self.reach([name]) & self._jits]
+        # One that only fills the buffers of a function that returns them is a part of that function.
+        inner = {read for at in self.tree.body if _returns_value(at) for read in self.reads[at]}
+        public = [name for name in public if name not in inner or not _returns_nothing(self.writers[name][-1])]
         direct = [name for name in public if self.reach([name], stop=public) & self._jits]
         above = [name for name in public if self.reach([name]) >= set(direct)]
         return above if len(direct) > 1 and len(above) == 1 else direct
@@ -170,6 +173,15 @@ def _root(node: ast.AST) -> str:
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def _returns_value(node: ast.AST) -> bool:
+    returns = (inner for inner in ast.walk(node) if isinstance(inner, ast.Return) and inner.value)
+    return isinstance(node, ast.FunctionDef) and bool(node.args.args) and any(returns)
+
+
+def _returns_nothing(node: ast.AST) -> bool:
+    return isinstance(node, ast.FunctionDef) and not _returns_value(node)
 
 
 def _is_kernel(node: ast.AST) -> bool:

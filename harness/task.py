@@ -1,11 +1,12 @@
 """A task folder, read as text. Its code runs only in workers."""
 
 import ast
+import difflib
 import hashlib
 import os
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,16 @@ from taxonomy.aten import Operator
 BUILT_IN = Path(__file__).resolve().parent.parent / "seed_kernels"
 UNITS = {"GB/s": 1e9, "TFLOP/s": 1e12}
 
+TIERS = {
+    "T1": "fusing passes and vectorising",
+    "T2": "tiling, warp reductions, or a one-pass reformulation",
+    "T3": "async copies, pipelining, or warp specialisation",
+    "T4": "a vendor's kernel is already at the limit",
+}
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32", "fp64": "float64"}
+_METRICS = {metric.lower(): metric for metric in UNITS}
 _PRODUCTS = re.compile(r"(?i)matmul|b?mm|addmm|einsum|(bi)?linear|conv\w*\dd|\w*attention")
-_KEYS: dict[str, tuple[type, ...]] = {
+KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("name", "description", "metric", "dtype", "tier_why"), (str,)),
     **dict.fromkeys(("keywords", "inplace"), (list,)),
     "tier": (str, int),
@@ -54,6 +62,8 @@ class Task:
     """A file of example inputs that stands in for `code`. A candidate may mix in torch operators here too."""
     leniency: Leniency = Leniency()  # noqa: RUF009 - it is frozen
     seed_path: str = ""
+    tier: str = ""
+    tier_why: str = ""
 
     @property
     def may_mix(self) -> bool:
@@ -104,21 +114,37 @@ def load_task(task: str | os.PathLike[str]) -> Task:
             f"{os.fspath(task)!r} is not a folder with a task.toml, a KernelBench .py file or a built-in task"
             f" ({', '.join(built_in_tasks())})"
         )
-    fields = _read_toml(folder / "task.toml")
-    dtype = fields["dtype"].removeprefix("torch.")
+    try:
+        fields = tomllib.loads((folder / "task.toml").read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{folder / 'task.toml'}: {error}") from error
+    loaded, kernel = task_from(fields, "", folder / "task.toml"), folder / "kernel.py"
+    loaded = replace(loaded, code=read_source(folder / "task.py"), path=os.path.abspath(folder / "task.py"))
+    return replace(loaded, seed=read_source(kernel) if kernel.exists() else None, seed_path=os.path.abspath(kernel))
+
+
+def tier_of(value: str | int) -> str:
+    """`t2` and `2` are `T2`."""
+    return re.sub(r"(?i)^t?(?=\d$)", "T", str(value).strip())
+
+
+def task_from(fields: dict[str, Any], code: str, path: Path) -> Task:
+    """From the keys of a `task.toml`. An error names `path`."""
+    _require_valid(fields, path)
+    dtype = fields["dtype"].lower().removeprefix("torch.")
     return Task(
         name=fields["name"],
-        metric=fields["metric"],
+        metric=_METRICS[fields["metric"].lower()],
         dtype=_DTYPES.get(dtype, dtype),
-        code=read_source(folder / "task.py"),
-        seed=read_source(folder / "kernel.py") if (folder / "kernel.py").exists() else None,
+        code=code,
         description=fields.get("description", ""),
         keywords=tuple(map(str, fields.get("keywords", ()))),
         tolerance=fields.get("tolerance"),
         inplace=tuple(fields.get("inplace", ())),
         gpus=fields.get("gpus", 1),
-        path=str((folder / "task.py").resolve()),
-        seed_path=str((folder / "kernel.py").resolve()),
+        path=str(path),
+        tier=tier_of(fields.get("tier", "")),
+        tier_why=fields.get("tier_why", ""),
     )
 
 
@@ -136,19 +162,17 @@ def _load_problem(path: Path) -> Task:
     return Task(path.stem, metric, "float32", code, path=str(path.resolve()), is_model=True)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path}: {error}") from error
+def _require_valid(fields: dict[str, Any], path: Path) -> None:
     for key, value in fields.items():
-        if key not in _KEYS:
-            raise UsageError(f"{path}: unknown key {key!r}; the keys are {', '.join(_KEYS)}")
-        if type(value) not in _KEYS[key]:
-            raise UsageError(f"{path}: {key} must be of type {_KEYS[key][0].__name__}, not {value!r}")
+        if key not in KEYS:
+            near = difflib.get_close_matches(key.lower(), KEYS, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"the keys are {', '.join(KEYS)}"
+            raise UsageError(f"{path}: unknown key {key!r}; {hint}")
+        if type(value) not in KEYS[key]:
+            raise UsageError(f"{path}: {key} must be of type {KEYS[key][0].__name__}, not {value!r}")
     if missing := [key for key in ("name", "metric", "dtype") if not fields.get(key)]:
         raise UsageError(f"{path}: add the missing {' and '.join(missing)}")
-    if fields["metric"] not in UNITS:
+    if fields["metric"].lower() not in _METRICS:
         raise UsageError(f'{path}: metric must be "GB/s" or "TFLOP/s", not {fields["metric"]!r}')
     if Path(fields["name"]).name != fields["name"] or fields["name"] == "..":
         raise UsageError(f"{path}: name becomes a folder's name, so {fields['name']!r} will not do")
@@ -156,4 +180,5 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: tolerance is a relative error, at least 0 and below 1")
     if not all(type(position) is int and position >= 0 for position in fields.get("inplace", ())):
         raise UsageError(f"{path}: inplace lists argument positions, such as [0]")
-    return fields
+    if fields.get("gpus", 1) < 1:
+        raise UsageError(f"{path}: gpus must be at least 1")

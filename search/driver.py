@@ -113,7 +113,8 @@ class Driver:
             return
         options, survey = self.options, self.harness.survey
         self.folder.begin(survey, self.seed, options.origin)
-        recorder, random = Recorder(self.folder, self.task, survey, options.began), Random()
+        self.folder.describe(survey)
+        recorder, random = Recorder(self.folder, self.task, survey, options.began, survey.operators), Random()
         has_limit = options.trials is not None or options.time is not None
         loop = Loop(self.harness, options.sampler(random, options.moves), recorder, options.trials, go_on=has_limit)
         recorder.resume()

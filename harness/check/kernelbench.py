@@ -2,6 +2,7 @@
 
 import copy
 import dis
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,7 +16,7 @@ from harness.check.adapter import Adapter, Cost, bytes_in, shape_of
 from harness.verdict import Shape
 
 # The gate's hard inputs are judged in float64, a dozen times over.
-_CHECKED_ELEMENTS = {"cuda": 1 << 22, "cpu": 1 << 16}
+_CHECKED_ELEMENTS = {"cuda": 1 << 22, "cpu": 1 << 16, "meta": 1 << 16}
 _CHECKED_BYTES_AT_MOST = 1 << 29
 _SMALLEST_SIDE = 32
 
@@ -61,6 +62,21 @@ class ModelTask(Adapter):
             self._models[device, wide] = model.to(wide) if wide else model
         with pretending(device):
             return self._models[device, wide](*inputs)
+
+    def describe(self) -> dict[str, Any]:
+        """What a task folder needs to stand for the problem."""
+        model, inputs = next(iter(self._models.values())), self._inputs({}, "meta")
+        names = list(inspect.signature(model.forward).parameters)
+        statistics = ("running_mean", "running_var", "num_batches_tracked")
+        floats = (tensor.dtype for tensor in tensors_in(inputs) if tensor.is_floating_point())
+        return {
+            "sizes": {shape: self._sizes[shape] for shape in self.GRADER_SHAPES + self.CHECK_SHAPES},
+            "inputs": names[: len(inputs)] if len(names) >= len(inputs) else [f"x{at}" for at in range(len(inputs))],
+            "weights": [name for name in self.recipe.weights if not name.endswith(statistics)],
+            "dtype": str(next(floats, torch.float32)).removeprefix("torch."),
+            "inplace": list(self.inplace),
+            "description": " ".join((type(model).__doc__ or "").strip().partition("\n\n")[0].split()),
+        }
 
     def _init_inputs(self) -> tuple[Any, ...]:
         return tuple(self._names.get("get_init_inputs", tuple)())
@@ -116,7 +132,7 @@ class ModelTask(Adapter):
         return shape
 
     def _is_small(self, cost: Cost) -> bool:
-        if self._device == "cpu":
+        if self._device != "cuda":
             return cost.fits_interpreter
         return cost.moved - bytes_in(self.recipe.weights) <= _CHECKED_BYTES_AT_MOST
 

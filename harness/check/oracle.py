@@ -108,6 +108,10 @@ class Case:
                 return f"{labels[index]}: {problem}"
         return ""
 
+    def mismatch_of(self, index: int, got: Any) -> str:
+        """What is wrong with one result, under the task's own tolerance."""
+        return self._mismatch(index, got, lambda usual: usual)
+
     def _mismatch(self, index: int, got: Any, limit: Callable[[float], float]) -> str:
         target = self.targets[index]
         if not isinstance(target, Target):

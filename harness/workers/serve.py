@@ -10,6 +10,7 @@ from harness import triton_internals
 from harness.candidate.tamper import SEAL
 from harness.compile.builder import Builder
 from harness.judge import GpuJudge, InterpreterJudge, Judge
+from harness.suite.inspector import Inspector
 from harness.verdict import Refusal, Status, Verdict
 from harness.workers.stage import PROGRESS
 from harness.workers.wire import Reply, Stage, pack, receive
@@ -25,11 +26,12 @@ class Helper:
         return True
 
 
-_ROLES: dict[str, type[Builder | Judge | Helper]] = {
+_ROLES: dict[str, type[Builder | Judge | Helper | Inspector]] = {
     "builder": Builder,
     "gpu": GpuJudge,
     "interpreter": InterpreterJudge,
     "helper": Helper,
+    "inspector": Inspector,
 }
 
 

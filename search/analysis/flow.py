@@ -19,6 +19,7 @@ class Flow:
         """For each read of a local. The target of `+=` is both a read and a write."""
         self.writes: dict[str, list[Write]] = defaultdict(list, {p.arg: [p] for p in parameters(function)})
         self._feeds: dict[tuple[ast.AST, bool], frozenset[ast.AST]] = {}
+        self._steps: dict[ast.AST, list[ast.AST]] = {}
         self._block(function.body, {name: frozenset(writes) for name, writes in self.writes.items()})
 
     def statement(self, node: ast.AST) -> ast.stmt:
@@ -49,13 +50,18 @@ class Flow:
                 if current in read or (not types and getattr(current, "attr", "") in _TYPE_ATTRIBUTES):
                     continue
                 read.add(current)
-                pending += ast.iter_child_nodes(current)
-                writes = self.reaching.get(current, frozenset())
-                for write in writes:
-                    found.add(write)
-                    pending += self.inputs(write) + self._choosers(write, writes)
+                pending += self._sources(current)
+                found.update(self.reaching.get(current, ()))
             self._feeds[node, types] = frozenset(found | read)
         return self._feeds[node, types]
+
+    def _sources(self, node: ast.AST) -> list[ast.AST]:
+        """One step of `feeds`."""
+        if node not in self._steps:
+            writes = self.reaching.get(node, frozenset())
+            behind = [source for write in writes for source in self.inputs(write) + self._choosers(write, writes)]
+            self._steps[node] = [*ast.iter_child_nodes(node), *behind]
+        return self._steps[node]
 
     def inputs(self, write: Write) -> list[ast.AST]:
         match self.statement(write):
@@ -89,9 +95,12 @@ class Flow:
         return [
             block.iter if isinstance(block, ast.For) else block.test
             for block in (self._program.ancestors(write) if len(rivals) > 1 else ())
-            if isinstance(block, ast.For | ast.While | ast.If)
-            and not all(self.statement(rival) in _own_branch(block, self._program, write) for rival in rivals)
+            if isinstance(block, ast.For | ast.While | ast.If) and not self._share_branch(block, write, rivals)
         ]
+
+    def _share_branch(self, block: ast.For | ast.While | ast.If, write: Write, rivals: frozenset[Write]) -> bool:
+        branch = block.orelse if any(self.is_inside(write, at) for at in block.orelse) else block.body
+        return all(any(self.is_inside(rival, at) for at in branch) for rival in rivals)
 
     def _block(self, statements: list[ast.stmt], scope: _Scope) -> _Scope:
         for statement in statements:
@@ -126,9 +135,3 @@ class Flow:
 
 def _merged(first: _Scope, second: _Scope) -> _Scope:
     return {name: first.get(name, frozenset()) | second.get(name, frozenset()) for name in first | second}
-
-
-def _own_branch(block: ast.For | ast.While | ast.If, program: Program, write: Write) -> set[ast.AST]:
-    path = set(program.ancestors(write))
-    branch = block.orelse if path.intersection(block.orelse) else block.body
-    return {node for statement in branch for node in ast.walk(statement)}

@@ -96,7 +96,11 @@ class Kernel(Operations):
         return self.integer(self.operand(call, "axis"))
 
     def program_ids(self, axis: int | None = None) -> list[ast.Call]:
-        return [call for call in self.calls("program_id") if axis in (None, self.axis(call))]
+        return [call for call, own in self._program_ids if axis in (None, own)]
+
+    @cached_property
+    def _program_ids(self) -> list[tuple[ast.Call, int | None]]:
+        return [(call, self.axis(call)) for call in self.calls("program_id")]
 
     def follows_program(self, node: ast.AST, axis: int | None = None) -> bool:
         return not self.flow.feeds(node).isdisjoint(self.program_ids(axis))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from harness.errors import DiskFull, UsageError, WorkerError
-from search.cli import check, export, inspect, run, trace
+from search.cli import check, export, inspect, run, tasks, trace
 
 app = typer.Typer(
     help="A search loop for agent-written GPU kernels.",
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for verb in (run.run, check.check, export.export, inspect.knobs, inspect.moves, trace.trace, trace.report):
     app.command()(verb)
+app.add_typer(tasks.app, name="tasks")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

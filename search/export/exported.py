@@ -38,7 +38,8 @@ def export(path: Path) -> Export:
     if summary.get("stopped") == "failed" or not folder.best.exists():
         raise UsageError(f"{path} has no winner: {summary.get('reason') or 'its seed has not passed the gate'}")
     header, body = split_header(folder.best.read_text(encoding="utf-8"))
-    if summary.get("format") == 1:
+    if summary and "improved" not in summary:
+        # The first release wrote no gains in the header.
         standings = list(map(standing_from, summary["shapes"]))
         header += gain_lines([(s.shape, s.seed, s.best, s.trial) for s in standings], summary["verified"])
     return Export(tuple(header), body, folder)

@@ -71,13 +71,23 @@ class RunFolder:
         self._require({"device": survey.device, "Triton version": survey.triton_version, "shapes": shapes})
         is_new = origin is not None and origin.is_file() and origin.resolve().parent != self.path.resolve()
         self._origin = str(origin.resolve()) if origin and is_new else self._origin
-        self._facts = _facts(survey)
         self._claim()
         if not self._seed.exists():
             # A coding line still has to be true.
             write_atomically(self._seed, seed.encode(encoding_of(seed.encode()), errors="backslashreplace"))
         if origin and is_new and (saved := origin.read_bytes()) != self.origin()[1]:
             write_atomically(self._saved, saved)
+
+    def describe(self, survey: Survey) -> None:
+        """Keep what a report needs for its roofline."""
+        # Each operator is taken to do one operation for each element of its largest tensor.
+        sizes = [max(map(math.prod, (*shapes, result))) for _, shapes, result in survey.operators]
+        self._facts = {
+            "card": {"bytes_per_s": survey.card.bytes_per_s, "flops_per_s": survey.card.flops_per_s},
+            "work": {shape_name(shape): survey.work[shape] for shape in survey.timed_shapes},
+            "operations_per_work": sum(sizes) / (max(map(survey.work.__getitem__, survey.check_shapes)) or 1),
+        }
+        self._claim()
 
     def write_best(self, source: str) -> None:
         if not self._manifest.exists():
@@ -121,17 +131,6 @@ class RunFolder:
         if newer:
             raise UsageError(f"{self.path} was written by a newer khone (format {manifest['format']}); upgrade khone")
         return identity
-
-
-def _facts(survey: Survey) -> dict[str, object]:
-    """What a report needs for its roofline."""
-    # Each operator is taken to do one operation for each element of its largest tensor.
-    sizes = [max(map(math.prod, (*shapes, result))) for _, shapes, result in survey.operators]
-    return {
-        "card": {"bytes_per_s": survey.card.bytes_per_s, "flops_per_s": survey.card.flops_per_s},
-        "work": {shape_name(shape): survey.work[shape] for shape in survey.timed_shapes},
-        "operations_per_work": sum(sizes) / (max(map(survey.work.__getitem__, survey.check_shapes)) or 1),
-    }
 
 
 def _json(value: object) -> bytes:

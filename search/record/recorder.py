@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +12,17 @@ from search.record.folder import RunFolder
 from search.record.study import Studies
 from search.record.trace import Trace
 from search.record.trial import Trial
+from taxonomy.aten import Operator
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, task: Task, survey: Survey, began: float) -> None:
+    def __init__(
+        self, folder: RunFolder, task: Task, survey: Survey, began: float, operators: Sequence[Operator] = ()
+    ) -> None:
         self._trace = Trace(folder.trace, {"torch": survey.torch_version, "triton": survey.triton_version})
         self._studies = Studies(folder.journal, task.name, task.metric, survey)
         self._began = began
-        self.labels = labels = taxonomy.label_task(task.name, task.keywords, survey.operators)
+        self.labels = labels = taxonomy.label_task(task.name, task.keywords, operators)
         self._common: dict[str, Any] = {
             **{"task": task.name, "metric": task.metric, "device": survey.device},
             **{"l1": labels.main[0], "l2": labels.main[1], "label_source": labels.source},

@@ -17,7 +17,8 @@ LAUNCH = "def {}(x):\n    kernel[1](x)\n"
     [
         (LAUNCH.format("fast") + LAUNCH.format("kernel_function"), "kernel_function"),
         (LAUNCH.format("custom_kernel") + LAUNCH.format("run"), "run"),
-        (LAUNCH.format("relu") + "def reference(x): return x\ndef compare(x): return relu(x)\n", "relu"),
+        (LAUNCH.format("relu") + "    return x\ndef reference(x): return x\ndef compare(x): return relu(x)\n", "relu"),
+        (LAUNCH.format("launch") + "def relu(x):\n    launch(x)\n    return x\n", "relu"),
         (LAUNCH.format("_launch") + "def relu(x): return _launch(x)\n", "relu"),
         (LAUNCH.format("relu") + LAUNCH.format("test_relu") + LAUNCH.format("benchmark"), "relu"),
         (LAUNCH.format("a") + LAUNCH.format("b") + "def both(x): return a(b(x))\n", "both"),

@@ -97,8 +97,8 @@ def test_with_no_gain_the_seed_comes_back_and_it_is_said(tmp_path):
     assert khone("export", tmp_path, "--patch").stdout == ""
 
 
-def test_a_run_folder_of_format_1_exports_and_resumes(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/data/run-format-1", tmp_path / "run")
+def test_a_run_folder_of_the_first_release_exports_and_resumes(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/first-release-run", tmp_path / "run")
     before = load_trace(folder).to_pylist()
     assert "tuned by khone" in khone("export", folder).stdout
     # It was made with one Triton, and this test runs with others.

@@ -1,0 +1,1 @@
+"""A suite of task folders: listing, building, auditing and publishing it."""

@@ -1,0 +1,167 @@
+"""The audits that run a task's code. Each yields what it finds wrong."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from harness.check.cases import HardCases
+from harness.check.compare import Target
+from harness.check.hard import is_float
+from harness.check.memory import Inputs
+from harness.check.oracle import Case, leaves
+from harness.check.problem import Problem
+from harness.suite.traced import traced_work
+from harness.verdict import Refusal, Shape, shape_name
+
+_WORK_SLACK = 0.1
+_MOSTLY = 0.99
+_LEAST_RANGE = 10
+# For each width of mantissa: a scaling that is plainly more than rounding, and the next mantissa down.
+_FAULTS = {7: (1.02, 3), 10: (1.005, 3), 23: (1.001, 7), 52: (1.000001, 23)}
+
+
+def precision(problem: Problem) -> Iterator[str]:
+    """The reference in the task's dtype, judged by itself in a wider one."""
+    for shape in problem.check_shapes:
+        case = Case(problem, shape)
+        for target, got in zip(case.targets, _results(problem, case.inputs), strict=True):
+            if isinstance(target, Target) and (found := target.mismatch(got)):
+                yield f"{case.where}: the reference disagrees with itself run again in higher precision: {found}"
+
+
+def quality(problem: Problem) -> Iterator[str]:
+    yield from _miscounts(problem)
+    shape = _largest(problem)
+    inputs, others = problem.inputs(shape), problem.inputs(shape)
+    for index, (ours, theirs) in enumerate(zip(_results(problem, inputs), _results(problem, others), strict=True)):
+        if not isinstance(ours, torch.Tensor):
+            continue
+        where, wide = f"output {index} at shape {shape_name(shape)}", ours.double()
+        if bool(wide.isnan().any()) or not bool(wide.isfinite().any()):
+            yield f"{where} holds NaN or nothing finite"
+        elif torch.equal(wide, theirs.double()) or (wide.numel() > 1 and bool((wide == wide.flatten()[0]).all())):
+            yield f"{where} is constant, so a kernel need not compute it"
+        elif float((wide == 0).double().mean()) > _MOSTLY:
+            yield f"{where} is over {_MOSTLY:.0%} zeros"
+
+
+def traced(problem: Problem, shape: Shape) -> tuple[int, int]:
+    """On meta tensors, unless the reference needs data. Then only a check shape can be traced."""
+    for device in ("meta", problem.device)[: 1 + (shape in problem.check_shapes)]:
+        try:
+            inputs = problem.inputs(shape, device)
+            with problem.running(f"tracing the reference on shape {shape_name(shape)}"):
+                return traced_work(problem.reference, inputs)
+        except Refusal as refusal:
+            failure = refusal
+    raise failure
+
+
+def _miscounts(problem: Problem) -> Iterator[str]:
+    try:
+        found = {shape: traced(problem, shape) for shape in problem.timed_shapes}
+    except Refusal:
+        found = {_largest(problem): traced(problem, _largest(problem))}
+    is_flops = problem.task.metric == "TFLOP/s"
+    # A kernel may skip the half of a product that a triangular mask throws away.
+    least = 1 / 2 if is_flops and re.search("causal|tri[lu]", problem.task.code) else 1
+    for shape, counts in found.items():
+        claimed, seen, unit = problem.work[shape], counts[is_flops], "FLOPs" if is_flops else "bytes"
+        if not least * (1 - _WORK_SLACK) * seen <= claimed <= (1 + _WORK_SLACK) * seen:
+            yield f"canonical_work gives {claimed:.4g} {unit} at {shape_name(shape)}; the reference needs {seen:.4g}"
+
+
+def gates(problem: Problem) -> Iterator[str]:
+    """Each wrong answer must fail on some case that the full gate has."""
+    bits = {torch.bfloat16: 7, torch.float16: 10, torch.float64: 52}.get(problem.dtype, 23)
+    factor, fewer = _FAULTS[bits]
+    wrongs: dict[str, Callable[[Inputs], list[Any]]] = {
+        "returns zeros": lambda inputs: _each(torch.zeros_like, _results(problem, inputs)),
+        "returns its input": lambda inputs: [_alike(at, inputs) for at in _results(problem, inputs)],
+        "drops the tail of each row": lambda inputs: _each(_without_tail, _results(problem, inputs)),
+    }
+    hard, largest = HardCases(problem), _largest(problem)
+    cases = [*(Case(problem, shape) for shape in problem.check_shapes), *hard.of(largest)]
+    if any(map(is_float, _results(problem, problem.inputs(largest)))):
+        wrongs[f"scales its result by {factor}"] = lambda x: _floats(lambda at: at * factor, _results(problem, x))
+        wrongs[f"keeps {fewer} bits of mantissa"] = lambda x: _floats(
+            lambda at: _rounded(at, fewer), _results(problem, x)
+        )
+    for name, wrong in wrongs.items():
+        if not any(_fails(case, wrong(case.inputs)) for case in cases):
+            yield f"a kernel that {name} would pass; tighten the tolerance, or change the inputs"
+
+
+def _fails(case: Case, results: list[Any]) -> bool:
+    return any(case.mismatch_of(index, got) for index, got in enumerate(results))
+
+
+def span(problem: Problem) -> Iterator[str]:
+    inputs = problem.inputs(_largest(problem))
+    floats = {at: value.double() for at, value in enumerate(inputs) if is_float(value) and value.numel() > 1}
+    for at, value in enumerate(inputs):
+        if isinstance(value, torch.Tensor) and not any(_matters(problem, shape, at) for shape in problem.check_shapes):
+            yield f"argument {at} does not affect the output"
+    for at, values in floats.items():
+        sizes = values[values.isfinite() & (values != 0)].abs().sort().values
+        # Weights may well be positive, or near 1. The data must not be.
+        is_data = values.numel() == max(other.numel() for other in floats.values())
+        if bool(values.min() == values.max()):
+            yield f"argument {at} holds one value throughout"
+        elif is_data and not values.min() < 0 < values.max():
+            yield f"argument {at} has one sign only"
+        elif is_data and len(sizes) > 2 * _LEAST_RANGE and sizes[-1] < _LEAST_RANGE * sizes[0]:
+            yield f"the magnitudes of argument {at} lie within a factor of {_LEAST_RANGE}"
+
+
+def _matters(problem: Problem, shape: Shape, at: int) -> bool:
+    inputs, other = problem.inputs(shape), problem.inputs(shape)[at]
+    if other.shape != inputs[at].shape or torch.equal(other, inputs[at]):
+        other = inputs[at] * 0.5 + 0.25 if is_float(other) else inputs[at].flip(tuple(range(other.dim())))
+        if torch.equal(other, inputs[at]):
+            return inputs[at].numel() == 1 or not is_float(other)  # A fixed length or table has no other valid value.
+    results = _results(problem, inputs), _results(problem, (*inputs[:at], other, *inputs[at + 1 :]))
+    pairs = [
+        (a.double().nan_to_num(), b.double().nan_to_num()) for a, b in zip(*results, strict=True) if torch.is_tensor(a)
+    ]
+    # Adding an input and taking it away again changes a result only by rounding.
+    return any(a.shape != b.shape or bool((a - b).norm() > 1e-5 * a.norm()) for a, b in pairs)
+
+
+def _largest(problem: Problem) -> Shape:
+    return max(problem.check_shapes, key=problem.work.__getitem__)
+
+
+def _results(problem: Problem, inputs: Inputs) -> list[Any]:
+    with problem.running("running the reference"):
+        returned, changed = problem.solve(inputs)
+    return leaves(returned) + changed
+
+
+def _each(change: Callable[[torch.Tensor], torch.Tensor], values: list[Any]) -> list[Any]:
+    return [change(value) if isinstance(value, torch.Tensor) else value for value in values]
+
+
+def _floats(change: Callable[[torch.Tensor], torch.Tensor], values: list[Any]) -> list[Any]:
+    return _each(lambda at: change(at.double()).to(at.dtype) if is_float(at) else at, values)
+
+
+def _alike(result: Any, inputs: Inputs) -> Any:
+    """The first input that could be passed off as this result. Without one, what must fail."""
+    if not isinstance(result, torch.Tensor):
+        return result
+    same = (at for at in inputs if torch.is_tensor(at) and at.numel() == result.numel() and at.dtype == result.dtype)
+    return next((tensor.reshape(result.shape) for tensor in same), None)
+
+
+def _without_tail(tensor: torch.Tensor) -> torch.Tensor:
+    cut = tensor.clone()
+    torch.atleast_1d(cut)[..., -1:] = 0
+    return cut
+
+
+def _rounded(tensor: torch.Tensor, bits: int) -> torch.Tensor:
+    mantissa, exponent = torch.frexp(tensor)
+    return torch.ldexp((mantissa * 2 ** (bits + 1)).round() / 2 ** (bits + 1), exponent)
