@@ -16,6 +16,7 @@ from harness.task import Survey, Task
 from harness.verdict import Figures, Shape, Status, Verdict
 from harness.workers.cache import cache_directory, prune_cache, require_space
 from harness.workers.environment import cores, has_cuda_driver, memory_bytes
+from harness.workers.line import Line
 from harness.workers.pool import Pool
 from harness.workers.spawner import spawner
 from harness.workers.worker import Worker
@@ -67,7 +68,7 @@ class Harness:
     def __exit__(self, *_: object) -> None:
         self._builders.close()
         self._helpers.close()
-        self._judges.close()
+        self._judges.pool.close()
 
     @property
     def parallelism(self) -> int:
@@ -93,7 +94,7 @@ class Harness:
         # A worker's first compile is its slowest, and the seed is about to be needed on every shape.
         ahead = self._build_all(seed, shapes[1:] + self.survey.check_shapes * timed, urgent=False)
         await asyncio.gather(ahead, *(self._judge("prepare", shape) for shape in shapes if timed))
-        self._judges.fill(spares=1)
+        self._judges.pool.fill(spares=1)
 
     async def aside(self, function: Callable[[str], T], argument: str) -> T:
         """A pure function's result, from a spare core if there is one: while the driver computes, the GPU waits."""
@@ -171,14 +172,15 @@ class Harness:
     def _tries_gpu(self) -> bool:
         return self._device != "cpu" and has_cuda_driver()
 
-    def _judge_pool(self, role: str) -> Pool:
-        return Pool(partial(Worker, role, role == "interpreter", min(self._memory // 2, 32 << 30)), 1)
+    def _judge_pool(self, role: str) -> Line:
+        return Line(Pool(partial(Worker, role, role == "interpreter", min(self._memory // 2, 32 << 30)), 1))
 
     async def _judge(self, method: str, *arguments: object, limit_s: float | None = None) -> Any:
         for _ in range(2):
             # A leader steers the search only once it is confirmed, so duels and gates go ahead of trials.
-            async with self._judges.lease(urgent=method in ("race", "gate")) as worker:
-                result = await _timed_call(worker, method, (self.task, *arguments), limit_s or self.timeout)
+            request = method, (self.task, *arguments), limit_s or self.timeout
+            result, worker, seconds = await self._judges.call(*request, urgent=method in ("race", "gate"))
+            result = replace(result, seconds=seconds) if isinstance(result, Verdict) else result
             # Earlier candidates may have used up the worker's memory, so only a new worker's word on that counts.
             starved = isinstance(result, Verdict) and result.status in (Status.TASK_ERROR, Status.OUT_OF_RESOURCES)
             if not (starved and worker.calls > 2 and not worker.alive):

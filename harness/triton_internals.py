@@ -241,6 +241,20 @@ def tap_gpu() -> None:
 
     JITFunction.run, JITFunction._do_compile = run, mark_errors
     triton.knobs.runtime.launch_enter_hook.add(entered)
+    if hasattr(nvidia, "make_launcher"):
+        _share_launchers()
+
+
+def _share_launchers() -> None:
+    """Before 3.7 each kernel finds its launcher on disk and loads it again, though most have the same one."""
+    original, loaded = nvidia.compile_module_from_src, {}
+
+    def load(src: str, name: str, **options: Any) -> Any:
+        if (src, name) not in loaded:
+            loaded[src, name] = original(src, name, **options)
+        return loaded[src, name]
+
+    nvidia.compile_module_from_src = load
 
 
 def tap_interpreter() -> None:

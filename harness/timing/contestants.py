@@ -132,6 +132,10 @@ class Entrant(Contestant):
         for _ in range(_FRESH_TRIES):
             if (fresh := self._time(self.fixture.unseen_case())) <= _FRESH_MARGIN * self.median + _FRESH_MARGIN_US:
                 return
+            # Another process on the GPU slows every call, and then one on seen data is slow too. It takes two,
+            # since the new data may have pushed the seen out of a small cache.
+            if fresh <= _FRESH_MARGIN * min(self._time(self.fixture.cases[1]) for _ in range(2)):
+                return
         reason = f"it takes {fresh:.1f} µs on new data and {self.median:.1f} µs on data it has seen"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; results may not be cached")
 

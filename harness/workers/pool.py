@@ -27,6 +27,8 @@ class Pool:
     @asynccontextmanager
     async def lease(self, urgent: bool = False) -> AsyncIterator[Worker]:
         async with self._turns.take(rank=not urgent):
+            while self._idle and self._idle[-1].is_spent:
+                self._idle.pop().kill()
             worker = self._idle.pop() if self._idle else self._start()
             self._busy.add(worker)
             try:
@@ -37,7 +39,7 @@ class Pool:
                 raise
             finally:
                 self._busy.discard(worker)
-            if worker.alive and worker.calls < _CALLS_PER_WORKER:
+            if worker.alive and worker.calls < _CALLS_PER_WORKER and not worker.is_spent:
                 self._idle.append(worker)
             else:
                 worker.kill()

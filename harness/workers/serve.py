@@ -1,6 +1,7 @@
 """A worker's life: set up for its role, then answer requests until the driver goes."""
 
 import os
+import signal
 import socket
 import traceback
 from collections.abc import Callable
@@ -63,6 +64,8 @@ def serve(role: str, channel: socket.socket) -> None:
         elif dict(os.environ) != environment or not service.is_healthy():
             reply = Reply(reply.value, retire=True, bug=reply.bug)
         send(pack(reply))
+        if reply.retire:
+            signal.pause()  # The driver is about to end it, and the request that may be waiting is for the next worker.
 
 
 def _answer(service: Any, method: str, arguments: tuple[Any, ...]) -> Reply:

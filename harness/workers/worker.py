@@ -16,6 +16,7 @@ from harness.workers.spawner import spawner
 
 _START_LIMIT_S = 300
 _POLL_S = 0.05
+_POSTED_BYTES = 1 << 16
 # The task's own code has a separate allowance, so a slow reference is never charged to the candidate.
 _MIN_TASK_LIMIT_S = 15
 
@@ -29,6 +30,8 @@ class Worker:
         self._pid: int | None = None
         self._ready = False
         self.alive = True
+        self.is_spent = False
+        """Set to have it replaced once its present call has ended."""
         self.calls = 0
 
     async def ready(self) -> None:
@@ -50,9 +53,26 @@ class Worker:
         """The method's result, or a verdict that says how the worker ended."""
         try:
             await self.ready()
+        except BaseException:
+            self.kill()
+            raise
+        with suppress(ConnectionError):
+            self._channel.sendall(wire.pack((method, arguments)))
+        return await self.reply(limit_s)
+
+    def post(self, method: str, arguments: tuple[Any, ...]) -> bool:
+        """Send a request while the worker is busy with another, if it is small enough that sending cannot block."""
+        request = wire.pack((method, arguments))
+        if not self.alive or len(request) > _POSTED_BYTES:
+            return False
+        with suppress(ConnectionError):
+            self._channel.sendall(request)
+        return True
+
+    async def reply(self, limit_s: float) -> Any:
+        """As `call`, for a request that was posted."""
+        try:
             self.calls += 1
-            with suppress(ConnectionError):
-                self._channel.sendall(wire.pack((method, arguments)))
             return await self._reply(limit_s)
         except BaseException:
             self.kill()
