@@ -1,8 +1,12 @@
 """The facts about a GPU that compiling, estimating and the physical limit need."""
 
+import math
 from dataclasses import dataclass
 
 from harness.errors import UsageError
+
+_REGISTERS_PER_SM = 65_536
+_PROGRAMS_PER_SM = 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,14 @@ class Card:
         """The dense 16-bit tensor-core rate. An unlisted architecture gets the highest, so none is underrated."""
         per_clock = {80: 2048, 86: 1024, 89: 1024, 90: 4096, 120: 1024}.get(self.capability, 8192)
         return per_clock * self.sms * self.clock_hz
+
+    def resident_programs(self, num_warps: int, registers: int, shared_bytes: int) -> int:
+        """How many such programs fit on one SM at a time."""
+        threads = 32 * num_warps
+        # Registers are handed out eight a thread.
+        by_registers = _REGISTERS_PER_SM // (threads * 8 * math.ceil(max(registers, 16) / 8))
+        by_memory = self.shared_bytes // max(shared_bytes, 1)
+        return max(1, min(_PROGRAMS_PER_SM, self.threads_per_sm // threads, by_registers, by_memory))
 
 
 # A typical card for each architecture, from the data sheets.

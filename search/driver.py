@@ -1,58 +1,51 @@
 """One command's worth of a run: open the folder, resume, search until told to stop, and leave the results."""
 
 import asyncio
+import importlib
 import math
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from harness import DiskFull, Harness, Status, Task, UsageError, Verdict
+from harness import DiskFull, Harness, Status, Task, Verdict
 from harness.admission import advise, fit_to_seed
-from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S
+from harness.outline import Outline
 from harness.source import inspect_source
-from search.evolve import SAMPLERS, SamplerFactory
+from harness.workers.fleet import Fleet
+from harness.workers.machine import Machine
+from search import steering
 from search.evolve.openings import pinned_seeds
+from search.evolve.sampler import AGENT
+from search.evolve.warm import lessons_in
+from search.extras import require
 from search.finish import Summary, best_source, settle, standings
-from search.moves import Move, allowed
+from search.options import Options
 from search.record.folder import RunFolder
 from search.record.trial import Trial
+from search.source.scopes import parse
 
 if TYPE_CHECKING:
+    from search.agent.proposer import Proposer
     from search.loop import Loop
+    from search.record.mirror import Mirror
+
+__all__ = ["Driver", "Options", "Progress"]
+
+T = TypeVar("T")
 
 _FLUSH_S = 0.25
 _GRACE_S = 2.0
 # For a run that was given no limit. Matrix kernels take several times as long to compile and have more to tune.
 _DEFAULT_LIMIT_S = {"GB/s": 50.0, "TFLOP/s": 110.0}
 _UNTIMED_LIMIT_S = 90.0
-
-
-@dataclass(frozen=True)
-class Options:
-    out: Path
-    trials: int | None = None
-    time: float | None = None
-    device: str = "auto"
-    target: str = DEFAULT_TARGET
-    timeout: float = DEFAULT_TIMEOUT_S
-    random_seed: int = 0
-    sampler: SamplerFactory = SAMPLERS["evolve"]
-    moves: tuple[Move, ...] = field(default_factory=allowed)
-    began: float = field(default_factory=lambda: time.monotonic())
-    origin: Path | None = None
-    """The seed's file, for `khone export --patch`."""
-
-    def __post_init__(self) -> None:
-        if self.time is not None and not 0 < self.time < math.inf:
-            raise UsageError(f"--time must be a positive number of seconds, not {self.time}")
-        if self.trials is not None and self.trials < 1:
-            raise UsageError(f"--trials must be at least 1, not {self.trials}")
+_STORAGE_PATIENCE_S = 300
 
 
 @dataclass(frozen=True)
@@ -69,23 +62,28 @@ class Progress:
 class Driver:
     def __init__(self, task: Task, seed: str, options: Options, show: Callable[[Progress], None] | None = None) -> None:
         self.task, self.seed, self.options = task, seed, options
-        self.harness = Harness(task, options.device, options.target, options.timeout)
+        self.harness = Harness(
+            task, options.device, options.target, options.timeout, _fleet(options), options.profile.env
+        )
         self.folder = RunFolder(options.out)
         self.summary = Summary(task.name, task.metric, str(options.out), stopped="interrupted")
         self._show = show or (lambda progress: None)
         self._loop: Loop | None = None
+        self._proposer: Proposer | None = None
+        self._mirror: Mirror | None = None
         self._phase = "starting"
         self._published: list[int] | None = None
 
-    async def run(self) -> Summary:
-        """SIGINT and SIGTERM end it early, with everything written."""
+    async def run(self, on_signals: bool = True) -> Summary:
+        """With `on_signals`, SIGINT and SIGTERM end it early, with everything written."""
         with self.folder:
             self.folder.require_same_inputs(self.task, self.seed)
-            if refused := inspect_source(self.seed):
+            if (refused := inspect_source(self.seed)) and not self.options.agent:
                 return self._failed(refused, "the seed")
             with self.harness:
                 work = asyncio.create_task(self._work())
-                _on_signals(work.cancel)
+                if on_signals:
+                    _on_signals(work.cancel)
                 try:
                     while not work.done():
                         self._publish()
@@ -93,6 +91,7 @@ class Driver:
                 finally:
                     work.cancel()
                     await asyncio.wait([work])
+                    await self.harness.fleet.stop()
             if work.cancelled():
                 self.summary = replace(self.summary, stopped="interrupted")
             elif error := work.exception():
@@ -103,29 +102,37 @@ class Driver:
 
     async def _work(self) -> None:
         starting = asyncio.create_task(self.harness.start())
-        await asyncio.sleep(0)
-        # Optuna and Arrow take a second to import, which now overlaps with torch's import in the zygote.
-        from search.loop import Loop
-        from search.record.recorder import Recorder
+        try:
+            await asyncio.sleep(0)
+            # Optuna and Arrow take a second to import, which now overlaps with torch's import in the zygote.
+            importlib.import_module("search.loop")
+            lessons = lessons_in(self.options.warm_start) if self.options.warm_start else []
+            if self.options.storage:
+                from search.record.mirror import Mirror
 
-        if broken := await starting:
+                self._mirror = await _in_background(Mirror, self.options.storage)
+            broken = await starting
+        finally:
+            starting.cancel()
+        if broken:
             self.summary = self._failed(broken, "the seed" if self.task.examples else "the task")
             return
         options, survey = self.options, self.harness.survey
         self.folder.begin(survey, self.seed, options.origin)
         self.folder.describe(survey)
-        recorder, random = Recorder(self.folder, self.task, survey, options.began, survey.operators), Random()
+        self.folder.write_profile(options.resolved_profile(self.task).dump())
         has_limit = options.trials is not None or options.time is not None
-        loop = Loop(self.harness, options.sampler(random, options.moves), recorder, options.trials, go_on=has_limit)
-        recorder.resume()
-        random.seed(f"{options.random_seed} {recorder.count}")
-        self._loop, self._phase = loop, "judging the seed"
+        self._loop = loop = self._resumed_loop(go_on=has_limit)
+        self._phase = "judging the seed"
         if failed := await self._plant(loop):
             self.summary = self._failed(failed, "the seed")
             return
+        for first in loop.leaders.seeds.values():
+            loop.openings.add(steering.first_candidates(first, loop.space, lessons, options.moves))
         self._phase = "searching"
         default = _DEFAULT_LIMIT_S[self.task.metric] if survey.timed else _UNTIMED_LIMIT_S
-        limit = options.time if has_limit else default
+        # An agent may take minutes over one reply, so its cap on calls ends the run instead.
+        limit = options.time if has_limit or options.agent else default
         stopped = await self._search(loop, math.inf if limit is None else options.began + limit)
         self._phase = "confirming the winners"
         self._publish()
@@ -136,6 +143,30 @@ class Driver:
         else:
             self.summary = replace(self.summary, stopped=stopped, verified=True, shapes=tuple(confirmed))
             self.folder.write_best(best_source(self.harness, loop.leaders, self.seed, confirmed))
+
+    def _resumed_loop(self, go_on: bool) -> "Loop":
+        from search.agent.ledger import Ledger
+        from search.agent.prompt import Briefing
+        from search.agent.proposer import Proposer
+        from search.loop import Loop
+        from search.record.recorder import Recorder
+
+        options, task, survey, random = self.options, self.task, self.harness.survey, Random()
+        recorder = Recorder(self.folder, task, survey, options.began, survey.operators)
+        space = steering.space_for(options, task, survey, self.seed, recorder.labels.main)
+        sampler, limits = options.sampler(random, options.moves), steering.limits_for(options, task, survey)
+        loop = Loop(self.harness, sampler, recorder, options.trials, go_on, space, limits)
+        if options.agent:
+            entry = Outline(parse("" if inspect_source(self.seed) else self.seed)).entry(task.entry, task.is_model)
+            briefing = Briefing(task, survey, entry)
+            self._proposer = Proposer(options.agent, loop, Ledger(self.folder.replies), briefing, random)
+        if self._mirror:
+            self._mirror.begin(task.name, task.metric, survey, self.folder.run_id)
+            recorder.observers.append(self._mirror.record)
+            recorder.on_flush.append(self._mirror.flush)
+        recorder.resume()
+        random.seed(f"{options.random_seed} {recorder.count}")
+        return loop
 
     async def _plant(self, loop: "Loop") -> Verdict | None:
         """Judge the seed. Returns its verdict if it fails, with what would admit it."""
@@ -148,13 +179,19 @@ class Driver:
         if not loop.has_room():
             return None
         _, failed = await asyncio.gather(harness.warm_up(seed), loop.plant(seed, pinned))
+        if failed and self._proposer and failed.status is not Status.TASK_ERROR:
+            self._phase = "asking the agent for a first kernel"
+            if await self._proposer.cure(failed):
+                return None
+            reason = f"{failed.reason}. No proposal of the agent's passed either. {self._proposer.note}"
+            return Verdict(failed.status, reason.rstrip())
         return await advise(harness, seed, Verdict(failed.status, failed.reason)) if failed else None
 
     async def _search(self, loop: "Loop", deadline: float) -> str:
         """Search, and say why it stopped."""
         if time.monotonic() >= deadline:
             return "time"
-        search = asyncio.create_task(loop.search())
+        search = asyncio.create_task(loop.search(self._proposer))
         try:
             await asyncio.wait([search], timeout=None if deadline == math.inf else deadline - time.monotonic())
             # Trials in flight get a moment to finish: cancelling one costs its worker.
@@ -192,6 +229,8 @@ class Driver:
         if not (loop := self._loop):
             return self.summary
         survey = self.harness.survey
+        if self._mirror:
+            self._mirror.close(1 if self.summary.stopped == "interrupted" else _STORAGE_PATIENCE_S)
         summary = replace(
             self.summary,
             device=survey.device,
@@ -215,7 +254,42 @@ class Driver:
         if self.harness.task.leniency.own_size:
             yield "The seed is right at the problem's own size alone, so nothing was checked at another."
         for move in dict.fromkeys(first.move for first in loop.leaders.seeds.values() if first.parents):
-            yield f"The seed fails as it is written, and {move} cures it. Gains count from the cured seed."
+            cure = "the agent" if move == AGENT else move
+            yield f"The seed fails as it is written, and {cure} cures it. Gains count from the cured seed."
+        yield from steering.unmatched_knobs(
+            self.options, [self.seed, *(at.source for at in loop.leaders.best.values())]
+        )
+        yield from self.harness.fleet.notes
+        if self._proposer and self._proposer.note:
+            yield self._proposer.note
+        if self._mirror and self._mirror.failure:
+            yield f"--storage lacks some trials: {self._mirror.failure}. The same command copies the rest."
+
+
+def _fleet(options: Options) -> Fleet:
+    if not options.cluster:
+        return Machine(options.device, options.gpus, options.profile.env)
+    require("cluster", "--cluster", "distributed")
+    from harness.cluster.cluster import Cluster
+
+    return Cluster(
+        options.cluster, options.device, f"{socket.gethostname()} {options.out.resolve()}", options.profile.env
+    )
+
+
+async def _in_background(function: Callable[[str], T], argument: str) -> T:
+    """Unlike with `asyncio.to_thread`, Ctrl-C need not wait for it."""
+    result: Future[T] = Future()
+
+    def work() -> None:
+        result.set_running_or_notify_cancel()
+        try:
+            result.set_result(function(argument))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(result)
 
 
 def _on_signals(handler: Callable[[], object]) -> None:

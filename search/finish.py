@@ -7,6 +7,7 @@ from typing import Any
 from harness import Figures, Harness, Verdict
 from harness.outline import Outline
 from harness.verdict import Shape, shape_name
+from search.evolve.sampler import AGENT
 from search.export.best import Winner, compose
 from search.export.header import gain_lines, setting_lines
 from search.leaders import Leaders
@@ -76,9 +77,9 @@ def best_source(harness: Harness, leaders: Leaders, seed: str, confirmed: Sequen
     task, survey, best = harness.task, harness.survey, leaders.best
     gains = [(at.shape, at.seed, at.best, at.trial) for at in confirmed or standings(leaders)]
     header = setting_lines(task, survey) + gain_lines(gains, verified=bool(confirmed))
-    entry = Outline(parse(seed)).entry(task.entry, task.is_model)
     # A repaired seed stands in for the one that failed.
-    general = next((trial.source for trial in leaders.seeds.values() if trial.move == "pin_config"), seed)
+    general = next((trial.source for trial in leaders.seeds.values() if trial.move in ("pin_config", AGENT)), seed)
+    entry = Outline(parse(general)).entry(task.entry, task.is_model)
     sources = {trial.source for trial in best.values()}
     # The gate has tried a lone winner on other shapes too, so it needs no fallback. Examples give no other shapes.
     if len(sources) == 1 and len(best) == len(survey.timed_shapes) and not task.examples:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from harness.task import Survey
 from harness.verdict import Shape, Status
+from search.evolve.sampler import AGENT
 from search.record.trial import Trial
 
 _GAIN = 0.995
@@ -27,8 +28,11 @@ class Schedule:
         bar = self._bar.get(trial.shape)
         if trial.leader and (bar is None or trial.cost < bar):
             self._bar[trial.shape], self._fruitless[trial.shape] = _GAIN * trial.cost, 0
+        elif trial.move == AGENT and trial.status is Status.OK:
+            self._fruitless[trial.shape] = 0
         else:
-            self._fruitless[trial.shape] += _DUPLICATE_COST if trial.status is Status.DUPLICATE else 1
+            is_pruned = trial.status is Status.OUT_OF_RESOURCES and not trial.compile_s
+            self._fruitless[trial.shape] += _DUPLICATE_COST if is_pruned or trial.status is Status.DUPLICATE else 1
         if trial.leader and self._limit and (trial.throughput or 0) >= self._limit:
             self._patience[trial.shape] = _PATIENCE_AT_LIMIT
 

@@ -1,6 +1,7 @@
 """Running the real command, and reading what it leaves."""
 
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -50,6 +51,11 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def descendants(pid):

@@ -11,20 +11,13 @@ _LAUNCH_S = 2e-6
 _MEMORY_LATENCY_S = 0.6e-6
 # The hardware starts about one program a clock, however many SMs are free.
 _CLOCKS_PER_PROGRAM = 1.2
-_REGISTERS_PER_SM = 65_536
-_PROGRAMS_PER_SM = 32
 _SCHEDULERS_PER_SM = 4
 _ACCESS = re.compile(r"\b(?:ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
 _MATRIX = re.compile(r"\.m(\d+)n(\d+)k(\d+)")
 
 
 def resident_programs(launch: Compiled, cubin: Cubin, card: Card) -> int:
-    """How many of its programs fit on one SM at a time."""
-    threads = 32 * launch.num_warps
-    # Registers are handed out eight a thread.
-    by_registers = _REGISTERS_PER_SM // (threads * 8 * math.ceil(max(cubin.registers, 16) / 8))
-    by_memory = card.shared_bytes // max(launch.shared_bytes, 1)
-    return max(1, min(_PROGRAMS_PER_SM, card.threads_per_sm // threads, by_registers, by_memory))
+    return card.resident_programs(launch.num_warps, cubin.registers, launch.shared_bytes)
 
 
 def estimate_us(launch: Compiled, cubin: Cubin, card: Card, work: float, metric: str) -> float:

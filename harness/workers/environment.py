@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,12 +17,13 @@ _PASSED = (
 _ROOT = Path(__file__).resolve().parents[2]
 
 
-def worker_environment(interpret: bool) -> dict[str, str]:
+def worker_environment(interpret: bool, added: Mapping[str, str] | None = None) -> dict[str, str]:
     """An allow-list, so that API keys and other secrets in the driver's environment never reach a candidate."""
     environment = {name: os.environ[name] for name in _PASSED if name in os.environ}
     environment["TRITON_CACHE_DIR"] = str(cache_directory())
     # Thread pools do not survive a fork, and the workers are the parallelism.
     environment |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    environment |= added or {}
     if interpret:
         environment |= {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     return environment

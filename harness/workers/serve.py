@@ -13,6 +13,7 @@ from harness.compile.builder import Builder
 from harness.judge import GpuJudge, InterpreterJudge, Judge
 from harness.suite.inspector import Inspector
 from harness.verdict import Refusal, Status, Verdict
+from harness.workers.cards import pin_card
 from harness.workers.stage import PROGRESS
 from harness.workers.wire import Reply, Stage, pack, receive
 
@@ -47,6 +48,9 @@ def serve(role: str, channel: socket.socket) -> None:
     pid = os.getpid()
     try:
         PROGRESS.send = lambda stage: send(pack(stage))
+        role, _, card = role.partition(":")
+        if card:
+            pin_card(int(card))
         service = _ROLES[role]()
         environment = dict(os.environ)
         broken_seal = SEAL.close()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Mapping
 
 from harness.workers.environment import worker_environment, worker_path
 
@@ -13,8 +14,8 @@ _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from harness.workers.zygote imp
 
 
 class Spawner:
-    def __init__(self, interpret: bool) -> None:
-        self.environment = worker_environment(interpret)
+    def __init__(self, interpret: bool, env: Mapping[str, str] | None = None) -> None:
+        self.environment = worker_environment(interpret, env)
         self.owner = os.getpid()
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the zygote
@@ -47,10 +48,10 @@ _spawners: dict[bool, Spawner] = {}
 _lock = threading.Lock()
 
 
-def spawner(interpret: bool) -> Spawner:
+def spawner(interpret: bool, env: Mapping[str, str] | None = None) -> Spawner:
     with _lock:
         known = _spawners.get(interpret)
         alive = known and known.owner == os.getpid() and known.process.poll() is None
-        if not (known and alive and known.environment == worker_environment(interpret)):
-            _spawners[interpret] = Spawner(interpret)
+        if not (known and alive and known.environment == worker_environment(interpret, env)):
+            _spawners[interpret] = Spawner(interpret, env)
         return _spawners[interpret]

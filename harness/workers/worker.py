@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,8 +23,8 @@ _MIN_TASK_LIMIT_S = 15
 
 
 class Worker:
-    def __init__(self, role: str, interpret: bool, memory_limit: int) -> None:
-        self._spawner = spawner(interpret)
+    def __init__(self, role: str, interpret: bool, memory_limit: int, env: Mapping[str, str] | None = None) -> None:
+        self._spawner = spawner(interpret, env)
         self._channel = self._spawner.fork(role)
         self._memory_limit = memory_limit
         self._buffer = bytearray()

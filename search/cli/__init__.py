@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from harness.errors import DiskFull, UsageError, WorkerError
-from search.cli import check, export, inspect, run, tasks, trace
+from search.cli import check, export, inspect, mcp, run, spaces, tasks, trace
 
 app = typer.Typer(
     help="A search loop for agent-written GPU kernels.",
@@ -17,9 +17,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for verb in (run.run, check.check, export.export, inspect.knobs, inspect.moves, trace.trace, trace.report):
+for verb in (run.run, check.check, export.export, inspect.knobs, inspect.moves, trace.trace, trace.report, mcp.mcp):
     app.command()(verb)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(spaces.app, name="spaces")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -21,8 +21,14 @@ class Job:
 
 
 def jobs(
-    names: Sequence[str], kernels: Sequence[Path], entry: str, shapes: Sequence[str], leniency: Leniency
+    names: Sequence[str],
+    kernels: Sequence[Path],
+    entry: str,
+    shapes: Sequence[str],
+    leniency: Leniency,
+    needs_seed: bool = True,
 ) -> list[Job]:
+    """Without `needs_seed`, a task that has no kernel starts from an empty file."""
     sizes = tuple(dict.fromkeys(map(parse_shape, shapes)))
     if len(names) > 1 and sizes:
         raise UsageError("--shape applies to one task; run the tasks one at a time")
@@ -31,6 +37,8 @@ def jobs(
         kernels = [_solution(task, kernels[0]) for task in tasks]
     if kernels and len(kernels) != len(tasks):
         raise UsageError("a kernel file is for one task; give --kernel once for each, in order, or give it a folder")
+    if not kernels and not needs_seed:
+        return [Job(task, task.seed or "# No kernel yet.\n", Path(task.seed_path)) for task in tasks]
     if not kernels and (bare := next((name for name, task in zip(names, tasks, strict=True) if task.seed is None), "")):
         raise UsageError(f"{bare} has no kernel.py of its own; pass --kernel FILE")
     paths = kernels or [Path(task.seed_path) for task in tasks]

@@ -1,8 +1,10 @@
 """`khone run`"""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from time import monotonic
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +12,9 @@ from harness import Status, UsageError
 from harness.client import DEFAULT_TARGET, DEFAULT_TIMEOUT_S
 from harness.leniency import Leniency
 from harness.task import built_in_tasks
-from search.cli import options
+from harness.workers.cards import chosen_cards
+from search.agent import Agent
+from search.cli import agents, options
 from search.cli.display import progress_display
 from search.cli.jobs import jobs, scores, scores_line
 from search.cli.tables import console, print_summary
@@ -18,6 +22,7 @@ from search.driver import Driver, Options
 from search.evolve import SAMPLERS
 from search.finish import Summary
 from search.moves import allowed
+from search.spaces.profile import Profile, load_profile
 
 
 def run(
@@ -43,23 +48,58 @@ def run(
     json: options.Json = False,
     tolerance: options.Tolerance = None,
     waive: options.Waive = None,
+    profile: Annotated[Path | None, typer.Option(help="A YAML file of settings, limits and knob values.")] = None,
+    priors: Annotated[str, typer.Option(help="cccl starts from CUB's tunings; none does not.")] = "none",
+    warm_start: Annotated[
+        list[Path] | None, typer.Option(help="Earlier runs whose winners suggest first candidates. Repeatable.")
+    ] = None,
+    gpus: Annotated[str | None, typer.Option(help="Time on these cards, such as 0,1, or on all.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="Compile and time on this Dask scheduler's workers.")] = None,
+    storage: Annotated[str | None, typer.Option(help="Also keep the studies at this database URL.")] = None,
+    agent: agents.Command = None,
+    model: agents.Model = None,
+    base_url: agents.BaseUrl = None,
+    agent_calls: agents.Calls = Agent.calls,
+    agent_tokens: agents.Tokens = None,
+    agent_reply_tokens: agents.ReplyTokens = Agent.reply_tokens,
+    agent_repairs: agents.Repairs = Agent.repairs,
+    agent_parallel: agents.Parallel = Agent.parallel,
+    agent_rate: agents.Rate = None,
+    agent_timeout: agents.Timeout = Agent.timeout,
+    context: typer.Context = None,  # type: ignore[assignment]
 ) -> None:
     """Search for a faster correct kernel. The same command resumes.
 
     Without --trials or --time, it stops when the gains end. With several tasks, the limits hold for each, and
     --out names the folder that holds their run folders.
     """
-    if sampler not in SAMPLERS:
+    flags: dict[str, Any] = {
+        "trials": trials,
+        "time": time,
+        "device": device,
+        "target": target,
+        "timeout": timeout,
+        "seed": seed,
+    }
+    flags |= {"sampler": sampler, "knobs_only": knobs_only, "allow_lossy": lossy, "priors": priors, "entry": entry}
+    flags |= {"shapes": shapes, "tolerance": tolerance, "waive": waive, "warm_start": warm_start}
+    loaded = load_profile(profile) if profile else Profile()
+    settings = flags | {name: value for name, value in loaded.run.items() if not _is_given(context, name)}
+    if settings["sampler"] not in SAMPLERS:
         raise UsageError(f"unknown sampler {sampler!r}; choose {' or '.join(SAMPLERS)}")
+    voice = agents.voice(agent, model, base_url, agent_rate)
+    caps = agent_calls, agent_tokens, agent_repairs, agent_parallel, agent_timeout, agent_reply_tokens
+    common = replace(_options(settings), profile=loaded, agent=Agent(voice, *caps) if voice else None)
+    common = replace(common, gpus=() if gpus is None else chosen_cards(gpus), cluster=cluster, storage=storage)
     names = [*(tasks or ()), *(built_in_tasks() if every else ())]
-    work = jobs(list(dict.fromkeys(names)), kernel or (), entry, shapes or (), Leniency.of(tolerance, waive or ()))
+    leniency, sizes = Leniency.of(settings["tolerance"], _listed(settings["waive"])), _listed(settings["shapes"])
+    work = jobs(list(dict.fromkeys(names)), kernel or (), settings["entry"], sizes, leniency, needs_seed=not voice)
     _require_usable([job.task.name for job in work])
     several, summaries = every or len(names) > 1, []
     for job in work:
         task, source = job.task, job.source
         folder = out if out and not several else (out or Path("runs")) / task.name
-        moves = allowed(structural=not knobs_only, lossy=lossy)
-        chosen = Options(folder, trials, time, device, target, timeout, seed, SAMPLERS[sampler], moves, origin=job.path)
+        chosen = replace(common, out=folder, origin=job.path, began=monotonic())
         with progress_display(task, chosen) as show:
             summaries.append(asyncio.run(Driver(task, source, chosen, show).run()))
         print_summary(summaries[-1], to_stderr=json)
@@ -75,6 +115,27 @@ def run(
     if summaries[-1].stopped == "interrupted":
         raise typer.Exit(130)
     raise typer.Exit(max(options.exit_status(Status(summary.status)) for summary in summaries))
+
+
+def _is_given(context: typer.Context | None, setting: str) -> bool:
+    """Whether the command line sets it, which outranks the profile."""
+    source = context and context.get_parameter_source({"allow_lossy": "lossy"}.get(setting, setting))
+    return bool(source and source.name == "COMMANDLINE")
+
+
+def _options(settings: dict[str, Any]) -> Options:
+    return Options(
+        Path(),
+        **{name: settings[name] for name in ("trials", "time", "device", "target", "timeout", "priors")},
+        random_seed=settings["seed"],
+        sampler=SAMPLERS[settings["sampler"]],
+        moves=allowed(structural=not settings["knobs_only"], lossy=settings["allow_lossy"]),
+        warm_start=tuple(map(Path, _listed(settings["warm_start"]))),
+    )
+
+
+def _listed(value: object) -> list[str]:
+    return list(map(str, value if isinstance(value, list | tuple) else [value] if value else []))
 
 
 def _speedup(summary: Summary) -> float | None:

@@ -2,8 +2,9 @@
 
 from search.evolve.evolution import Evolution
 from search.evolve.sampler import Proposal, Sampler, SamplerFactory
+from search.evolve.tpe import Tpe
 from search.evolve.uniform import Uniform
 
-SAMPLERS: dict[str, SamplerFactory] = {"evolve": Evolution, "random": Uniform}
+SAMPLERS: dict[str, SamplerFactory] = {"evolve": Evolution, "tpe": Tpe, "random": Uniform}
 
 __all__ = ["SAMPLERS", "Proposal", "Sampler", "SamplerFactory"]

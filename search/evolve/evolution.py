@@ -1,18 +1,20 @@
 """The default sampler: select a parent, then mutate it, cross it with another, or borrow from another shape."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from operator import mul
 from random import Random
 
 from harness.verdict import Launch, Shape, Status
 from search.evolve.focus import Focus
 from search.evolve.population import Member, Population, Structure
 from search.evolve.recombine import crossover, resample
-from search.evolve.sampler import Proposal
+from search.evolve.sampler import AGENT, WARM_START, Proposal
 from search.moves import Move
+from search.moves.knob import knob_moves
 from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
+from search.spaces.space import WHOLE, Space
 
 _RECOMBINE_WEIGHTS = {"crossover": 2.0, "resample": 1.0, "migrate": 2.0}
 _RESAMPLE_CHANCES = {"tile": 0.7, "num_warps": 0.7, "num_stages": 0.2, "hint": 0.2, "count": 0.4}
@@ -34,6 +36,11 @@ class Evolution:
         self._payoff: defaultdict[str, float] = defaultdict(float)
         self._timed: dict[Shape, tuple[Launch, ...]] = {}
         self._pinned: set[Shape] = set()
+        self._space = WHOLE
+
+    def steer(self, space: Space) -> None:
+        self._space = space
+        self._moves |= {move.name: move for move in knob_moves(space.narrow) if move.name in self._moves}
 
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
@@ -44,6 +51,9 @@ class Evolution:
         structure, before = self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
         if move and move.structural:
             structure = tuple(sorted((*structure, move.name)))
+        elif trial.move in (AGENT, WARM_START):
+            # Nothing says how it differs from its parent.
+            structure = (f"{trial.move} {trial.khash}",)
         self._lineage[trial.trial] = structure, trial.cost
         if trial.leader:
             self._timed[trial.shape] = trial.launches
@@ -51,7 +61,7 @@ class Evolution:
             # Every child of a file with an autotuner would pay for its benchmark again.
             self._pinned.add(trial.shape)
             self._populations[trial.shape] = Population()
-        is_new = trial.move == "migrate" or bool(move and move.retune)
+        is_new = trial.move in ("migrate", AGENT) or bool(move and move.retune)
         self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
         # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
         gained = trial.move != "migrate" and trial.cost < 0.99 * before
@@ -95,7 +105,8 @@ class Evolution:
         edits = [hash((shape, frozenset(variant.split("\n")) - old)) for variant in variants]
         fewest = min(self._edits[edit] for edit, share in zip(edits, shares, strict=True) if share == max(shares))
         freshness = [0.1 ** min(max(self._edits[edit] - fewest, 0), 50) for edit in edits]
-        (chosen,) = self._random.choices(range(len(edits)), list(map(mul, freshness, shares)))
+        weights = list(map(math.prod, zip(freshness, shares, map(self._space.pull, variants), strict=True)))
+        (chosen,) = self._random.choices(range(len(edits)), weights)
         self._edits[edits[chosen]] += 1
         return variants[chosen]
 
@@ -112,7 +123,9 @@ class Evolution:
         elif name == "crossover":
             mates = random.choice(elsewhere) if elsewhere and random.random() < 1 / 3 else self._populations[shape]
             parents.append(mates.select(random).trial)
-            child = crossover(source, parents[1].source, random, focus.of_site)
+            child = crossover(source, parents[1].source, random, focus.of_site, self._space)
+        elif name == "resample":
+            child = resample(source, random, _RESAMPLE_CHANCES, focus.of_site, self._space)
         else:
-            child = resample(source, random, _RESAMPLE_CHANCES, focus.of_site) if name == "resample" else source
+            return None
         return Proposal.of(child, shape, name, parents) if child != source else None

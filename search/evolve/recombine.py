@@ -6,6 +6,7 @@ from random import Random
 from search.moves import NotApplicable
 from search.moves.knob import fits, tunable
 from search.source.sites import Site, Value, knob_values, with_knobs
+from search.spaces.space import WHOLE, Space
 
 SUMMARIES = {
     "crossover": "take some knob values from a second parent",
@@ -18,21 +19,23 @@ Share = Callable[[Site], float]
 """How much of the time a site bears on, from 0 to 1."""
 
 
-def crossover(first: str, second: str, random: Random, share: Share = lambda site: 1) -> str:
+def crossover(first: str, second: str, random: Random, share: Share = lambda site: 1, space: Space = WHOLE) -> str:
     theirs = knob_values(second)
-    shared = [site for site in _sites(first) if site.key in theirs and random.random() < 0.5 * bool(share(site))]
+    shared = [site for site in _sites(first, space) if site.key in theirs and random.random() < 0.5 * bool(share(site))]
     return _set(first, {site.key: theirs[site.key] for site in shared if theirs[site.key] in site.choices})
 
 
-def resample(source: str, random: Random, chances: dict[str, float], share: Share = lambda site: 1) -> str:
+def resample(
+    source: str, random: Random, chances: dict[str, float], share: Share = lambda site: 1, space: Space = WHOLE
+) -> str:
     """Draw each site anew with the chance given for its kind."""
-    chosen = [site for site in _sites(source) if random.random() < chances[site.kind] * share(site)]
-    return _set(source, {site.key: random.choice(site.choices) for site in chosen})
+    chosen = [site for site in _sites(source, space) if random.random() < chances[site.kind] * share(site)]
+    return _set(source, {site.key: space.draw(site, random) for site in chosen})
 
 
-def _sites(source: str) -> list[Site]:
+def _sites(source: str, space: Space) -> list[Site]:
     try:
-        return tunable(source)
+        return tunable(source, narrow=space.narrow)
     except NotApplicable:
         return []
 

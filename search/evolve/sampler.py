@@ -3,11 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from harness.verdict import Shape
 from search.moves import Move
 from search.record.trial import Trial
+from search.spaces.space import Space
+
+# What the trace calls the moves that no sampler makes.
+AGENT, CCCL, WARM_START = "agent", "cccl", "warm_start"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,12 @@ class Sampler(Protocol):
 
     def propose(self, shape: Shape) -> Proposal | None:
         """The next candidate for a shape; None if there is nothing to change."""
+
+
+@runtime_checkable
+class Steerable(Protocol):
+    def steer(self, space: Space) -> None:
+        """Called once, before any trial. A sampler without this has its proposals moved into the space instead."""
 
 
 SamplerFactory = Callable[[Random, Sequence[Move]], Sampler]

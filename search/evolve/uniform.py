@@ -10,6 +10,7 @@ from search.evolve.sampler import Proposal
 from search.moves import Move
 from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
+from search.spaces.space import WHOLE, Space
 
 _DRAWS = 50
 
@@ -18,6 +19,10 @@ class Uniform:
     def __init__(self, random: Random, moves: Sequence[Move]) -> None:
         self._random = random
         self._seeds: dict[Shape, Trial] = {}
+        self._space = WHOLE
+
+    def steer(self, space: Space) -> None:
+        self._space = space
 
     def observe(self, trial: Trial) -> None:
         if trial.status is not Status.OK:
@@ -32,6 +37,6 @@ class Uniform:
             source = seed.source
             while variants := PIN_CONFIG.variants(source):
                 source = self._random.choice(variants)
-            if (source := resample(source, self._random, defaultdict(lambda: 1.0))) != seed.source:
+            if (source := resample(source, self._random, defaultdict(lambda: 1.0), space=self._space)) != seed.source:
                 return Proposal.of(source, shape, "resample", [seed])
         return None

@@ -21,10 +21,19 @@ from search.source.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, with_
 _MAX_ELEMENTS_PER_THREAD = 256
 
 
-def tunable(source: str, kind: Kind | None = None) -> list[Site]:
+Narrow = Callable[[Site], Site]
+"""Gives a site the choices that a run allows it."""
+Tunable = Callable[[Kind], list[Site]]
+
+
+def as_it_is(site: Site) -> Site:
+    return site
+
+
+def tunable(source: str, kind: Kind | None = None, narrow: Narrow = as_it_is) -> list[Site]:
     if PIN_CONFIG.variants(source):
         raise NotApplicable("an autotuner chooses the knobs; pin_config comes first")
-    found = [site for site in sites(source) if site.choices and kind in (None, site.kind)]
+    found = [narrow(site) for site in sites(source) if site.choices and kind in (None, site.kind)]
     if not found:
         fixed = [site.name for site in sites(source) if site.kind == kind]
         raise NotApplicable(
@@ -65,13 +74,13 @@ def _loads(source: str, changes: Mapping[str, Value]) -> dict[str, float]:
     return {k: math.prod(sorted(sizes.values())[-2:]) / (32 * warps.get(k, 4)) for k, sizes in tiles.items()}
 
 
-def _step(kind: Kind, source: str) -> Iterator[dict[str, Value]]:
-    return ({site.key: value} for site in tunable(source, kind) for value in neighbours(site))
+def _step(kind: Kind, of_kind: Tunable) -> Iterator[dict[str, Value]]:
+    return ({site.key: value} for site in of_kind(kind) for value in neighbours(site))
 
 
-def _scale_together(source: str) -> Iterator[dict[str, Value]]:
-    for tile in tunable(source, "tile"):
-        for warps in tunable(source, "num_warps"):
+def _scale_together(of_kind: Tunable) -> Iterator[dict[str, Value]]:
+    for tile in of_kind("tile"):
+        for warps in of_kind("num_warps"):
             size, count = effective(tile), effective(warps)
             if warps.kernel == tile.kernel and isinstance(size, int) and isinstance(count, int):
                 for factor in (0.25, 0.5, 2, 4):
@@ -79,26 +88,36 @@ def _scale_together(source: str) -> Iterator[dict[str, Value]]:
                         yield {tile.key: int(size * factor), warps.key: int(count * factor)}
 
 
-def _trade(source: str) -> Iterator[dict[str, Value]]:
-    for first, second in itertools.permutations(tunable(source, "tile"), 2):
+def _trade(of_kind: Tunable) -> Iterator[dict[str, Value]]:
+    for first, second in itertools.permutations(of_kind("tile"), 2):
         if first.kernel == second.kernel and isinstance(first.value, int) and isinstance(second.value, int):
             for factor in (2, 4):
                 if first.value * factor in first.choices and second.value / factor in second.choices:
                     yield {first.key: first.value * factor, second.key: second.value // factor}
 
 
-def _apply(changes: Callable[[str], Iterator[dict[str, Value]]], source: str) -> list[str]:
-    by_key = {site.key: site for site in sites(source)}
-    fitting = [(change, [by_key[key] for key in change]) for change in changes(source) if fits(source, change)]
-    return [Variant.of(with_knobs(source, change), changed[0].kernel, changed) for change, changed in fitting]
+def knob_moves(narrow: Narrow = as_it_is) -> list[Move]:
+    def move(name: str, summary: str, changes: Callable[[Tunable], Iterator[dict[str, Value]]], weight: int) -> Move:
+        def apply(source: str) -> list[str]:
+            by_key = {site.key: site for site in sites(source)}
+            fitting = [at for at in changes(lambda kind: tunable(source, kind, narrow)) if fits(source, at)]
+            changed = [[by_key[key] for key in change] for change in fitting]
+            return [
+                Variant.of(with_knobs(source, change), where[0].kernel, where, list(change.values()))
+                for change, where in zip(fitting, changed, strict=True)
+            ]
+
+        return Move(name, summary, apply, weight)
+
+    return [
+        move("tile", "change a tile size", partial(_step, "tile"), 3),
+        move("num_warps", "change the warps of a launch", partial(_step, "num_warps"), 2),
+        move("tile_and_warps", "scale a tile and its warps together", _scale_together, 2),
+        move("trade_tiles", "grow one tile and shrink another", _trade, 1),
+        move("count", "change a group size, programs per SM or a loop setting", partial(_step, "count"), 1),
+        move("num_stages", "change the pipeline depth of a launch", partial(_step, "num_stages"), 1),
+        move("hint", "change the cache or eviction hint of an access", partial(_step, "hint"), 3),
+    ]
 
 
-KNOB_MOVES = [
-    Move("tile", "change a tile size", partial(_apply, partial(_step, "tile")), weight=3),
-    Move("num_warps", "change the warps of a launch", partial(_apply, partial(_step, "num_warps")), weight=2),
-    Move("tile_and_warps", "scale a tile and its warps together", partial(_apply, _scale_together), weight=2),
-    Move("trade_tiles", "grow one tile and shrink another", partial(_apply, _trade)),
-    Move("count", "change a group size, programs per SM or a loop setting", partial(_apply, partial(_step, "count"))),
-    Move("num_stages", "change the pipeline depth of a launch", partial(_apply, partial(_step, "num_stages"))),
-    Move("hint", "change the cache or eviction hint of an access", partial(_apply, partial(_step, "hint")), weight=3),
-]
+KNOB_MOVES = knob_moves()

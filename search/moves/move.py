@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from search.analysis.errors import NotApplicable
-from search.source.sites import Site
+from search.source.sites import Site, Value
 
 
 class Variant(str):
@@ -12,11 +12,13 @@ class Variant(str):
 
     kernel: str
     sites: Sequence[Site]
+    values: Sequence[Value]
+    """The sites' new values."""
 
     @staticmethod
-    def of(source: str, kernel: str, sites: Sequence[Site] = ()) -> "Variant":
+    def of(source: str, kernel: str, sites: Sequence[Site] = (), values: Sequence[Value] = ()) -> "Variant":
         variant = Variant(source)
-        variant.kernel, variant.sites = kernel, sites
+        variant.kernel, variant.sites, variant.values = kernel, sites, values
         return variant
 
 

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import math
+import uuid
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from harness.task import Survey, Task
 from harness.verdict import shape_name
 from search.record.files import FORMAT, write_atomically, writing
 
+_RESOLVED = "# The settings of this run, written by khone. Pass it to --profile to repeat them.\n"
 _WAYS_OUT = {
     "task": "give the same task and options",
     "seed file": "pass --kernel {folder}/seed.py",
@@ -27,6 +29,8 @@ class RunFolder:
         self.path = path
         self.best, self.summary = path / "best.py", path / "summary.json"
         self.journal, self.trace = path / "study.journal", path / "trace"
+        self.profile, self.replies = path / "profile.yaml", path / "replies.jsonl"
+        self.run_id = uuid.uuid4().hex[:8]
         self._manifest, self._seed = path / "run.json", path / "seed.py"
         self._saved, self._origin = path / "seed.saved", ""
         self._facts: dict[str, object] = {}
@@ -94,13 +98,17 @@ class RunFolder:
             self._claim()
         write_atomically(self.best, source.encode())
 
+    def write_profile(self, text: str) -> None:
+        """A `profile.yaml` that khone did not write is the user's, and stays."""
+        is_ours = not self.profile.exists() or self.profile.read_bytes().startswith(_RESOLVED.encode())
+        write_atomically(self.profile if is_ours else self.path / "resolved-profile.yaml", (_RESOLVED + text).encode())
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, _json({"format": FORMAT, **summary}))
 
     def _claim(self) -> None:
-        write_atomically(
-            self._manifest, _json({"format": FORMAT, "identity": self._identity, "origin": self._origin, **self._facts})
-        )
+        about = {"format": FORMAT, "id": self.run_id, "identity": self._identity, "origin": self._origin}
+        write_atomically(self._manifest, _json(about | self._facts))
 
     def _require(self, identity: dict[str, str]) -> None:
         stored = self._stored()
@@ -123,7 +131,7 @@ class RunFolder:
         try:
             manifest = json.loads(self._manifest.read_bytes())
             newer, identity = manifest["format"] > FORMAT, dict(manifest["identity"])
-            self._origin = str(manifest.get("origin", ""))
+            self._origin, self.run_id = str(manifest.get("origin", "")), str(manifest.get("id", self.run_id))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(
                 f"cannot read {self._manifest} ({error!r}); restore it, or choose another --out"

@@ -31,6 +31,7 @@ class Recorder:
         }
         self._earlier_s = 0.0
         self.observers: list[Callable[[Trial], None]] = []
+        self.on_flush: list[Callable[[], None]] = []
         self.statuses: Counter[str] = Counter()
         self.count = 0
 
@@ -56,6 +57,8 @@ class Recorder:
         # In this order the study is never ahead of the trace, so resuming can always make them agree.
         self._trace.flush()
         self._studies.flush()
+        for follow in self.on_flush:
+            follow()
 
     def compact(self) -> None:
         self.flush()

@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.samplers import BaseSampler
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
@@ -18,9 +21,10 @@ from search.record.trial import Trial
 _HINTS = ("none", "evict_first", "evict_last", ".ca", ".cg", ".cv", ".wb", ".cs", ".wt")
 _HIGHEST = {"num_warps": 32, "num_stages": 8}
 _HIGHEST_TILE = 1 << 15
+_ATTRIBUTES = ("trial", "status", "move")
 
 
-class _Chosen(optuna.samplers.BaseSampler):
+class _Chosen(BaseSampler):
     """Answers Optuna's questions with the values that khone's sampler chose."""
 
     def __init__(self) -> None:
@@ -44,16 +48,8 @@ class Studies:
         self._studies: dict[Shape, optuna.Study] = {}
         self._known: dict[Shape, list[optuna.trial.FrozenTrial]] = {}
         self._rows: Counter[Shape] = Counter()
-        existing = optuna.get_all_study_names(self._storage)
         for shape in survey.timed_shapes:
-            name = f"{task} {shape_name(shape)}"
-            if name not in existing:
-                direction = StudyDirection.MAXIMIZE if survey.timed else StudyDirection.MINIMIZE
-                optuna.create_study(storage=self._storage, study_name=name, direction=direction)
-            study = optuna.load_study(storage=self._storage, study_name=name, sampler=self._sampler)
-            for key, value in {"device": survey.device, "value": metric if survey.timed else "estimate, µs"}.items():
-                if key not in study.user_attrs:
-                    study.set_user_attr(key, value)
+            study = open_study(self._storage, f"{task} {shape_name(shape)}", metric, survey, self._sampler)
             self._studies[shape], self._known[shape] = study, list(study.get_trials(deepcopy=False))
 
     def record(self, trial: Trial) -> None:
@@ -70,16 +66,51 @@ class Studies:
         self._journal.flush()
 
     def _tell(self, study: optuna.Study, asked: optuna.Trial, trial: Trial) -> None:
-        for key, value in trial.knobs.items():
-            name = re.sub(r".*\.|#\d+$", "", key)
-            self._sampler.values = {key: value or "none"}
-            if isinstance(value, int) and value > 0:
-                asked.suggest_int(key, 1, max(value, _HIGHEST.get(name, _HIGHEST_TILE)), log=True)
-            elif name.endswith("_hint") and (value or "none") in _HINTS:
+        for key, value, distribution in _parameters(trial):
+            self._sampler.values = {key: value}
+            if isinstance(distribution, IntDistribution):
+                asked.suggest_int(key, distribution.low, distribution.high, log=True)
+            else:
                 asked.suggest_categorical(key, _HINTS)
-        for key in ("trial", "status", "move"):
+        for key in _ATTRIBUTES:
             asked.set_user_attr(key, getattr(trial, key))
-        if trial.status is Status.OK:
-            study.tell(asked, trial.throughput if self._timed else trial.cost)
-        else:
-            study.tell(asked, state=TrialState.PRUNED if trial.status is Status.DUPLICATE else TrialState.FAIL)
+        study.tell(asked, *_outcome(trial, self._timed))
+
+
+def open_study(
+    storage: optuna.storages.BaseStorage, name: str, metric: str, survey: Survey, sampler: BaseSampler | None = None
+) -> optuna.Study:
+    if name not in optuna.get_all_study_names(storage):
+        direction = StudyDirection.MAXIMIZE if survey.timed else StudyDirection.MINIMIZE
+        optuna.create_study(storage=storage, study_name=name, direction=direction)
+    study = optuna.load_study(storage=storage, study_name=name, sampler=sampler)
+    for key, value in {"device": survey.device, "value": metric if survey.timed else "estimate, µs"}.items():
+        if key not in study.user_attrs:
+            study.set_user_attr(key, value)
+    return study
+
+
+def as_optuna_trial(trial: Trial, timed: bool) -> optuna.trial.FrozenTrial:
+    parameters, (value, state) = list(_parameters(trial)), _outcome(trial, timed)
+    return optuna.trial.create_trial(
+        state=state,
+        value=value,
+        params={key: chosen for key, chosen, _ in parameters},
+        distributions={key: distribution for key, _, distribution in parameters},
+        user_attrs={key: getattr(trial, key) for key in _ATTRIBUTES},
+    )
+
+
+def _parameters(trial: Trial) -> Iterator[tuple[str, int | str, BaseDistribution]]:
+    for key, value in trial.knobs.items():
+        name = re.sub(r".*\.|#\d+$", "", key)
+        if isinstance(value, int) and value > 0:
+            yield key, value, IntDistribution(1, max(value, _HIGHEST.get(name, _HIGHEST_TILE)), log=True)
+        elif name.endswith("_hint") and (value or "none") in _HINTS:
+            yield key, value or "none", CategoricalDistribution(_HINTS)
+
+
+def _outcome(trial: Trial, timed: bool) -> tuple[float | None, TrialState]:
+    if trial.status is Status.OK and (value := trial.throughput if timed else trial.cost) is not None:
+        return value, TrialState.COMPLETE
+    return None, TrialState.PRUNED if trial.status is Status.DUPLICATE else TrialState.FAIL

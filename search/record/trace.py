@@ -42,6 +42,8 @@ SCHEMA = pa.schema(
         ("moved_bytes", pa.int64()),
         ("ops", pa.list_(pa.string())),
         *((name, pa.list_(pa.int8())) for name in ("l1_multihot", "l2_multihot")),
+        *((name, pa.string()) for name in ("prompt", "reply", "model")),
+        *((name, pa.int64()) for name in ("agent_call", "prompt_tokens", "completion_tokens")),
     ]
 )
 

@@ -7,6 +7,18 @@ from harness.verdict import Launch, Shape, Status
 from search.source.sites import Value
 
 
+@dataclass(frozen=True)
+class Exchange:
+    """One call to an agent, as the trial of its proposal records it."""
+
+    agent_call: int
+    prompt: str
+    reply: str
+    model: str
+    prompt_tokens: int | None
+    completion_tokens: int | None
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     trial: int
@@ -51,6 +63,12 @@ class Trial:
     label_source: str = ""
     l1_multihot: tuple[int, ...] = ()
     l2_multihot: tuple[int, ...] = ()
+    agent_call: int | None = None
+    prompt: str | None = None
+    reply: str | None = None
+    model: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
 
     @property
     def cost(self) -> float:

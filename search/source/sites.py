@@ -42,6 +42,8 @@ class Site:
     key: str = ""
     """The name, made unique in the file."""
     last_axis: bool = False
+    is_side: bool = False
+    """Whether it is one of several sizes of its kernel's tiles."""
 
 
 @lru_cache(maxsize=256)
@@ -133,8 +135,8 @@ class _Finder:
             is_choice = value is not None or not isinstance(origin, ast.Name | ast.Attribute | ast.Subscript)
             free = is_choice and (tile.stepped or value is not None)
             choices = _tile_choices(value, axes, self._has_dot(kernel)) if free else ()
-            write = partial(_write_all, edits)
-            yield Site(tile.name, value, kernel.name, origin.lineno, "tile", choices, write, last_axis=tile.last_axis)
+            site = Site(tile.name, value, kernel.name, origin.lineno, "tile", choices, partial(_write_all, edits))
+            yield replace(site, last_axis=tile.last_axis, is_side=axes > 1)
 
     def _has_dot(self, kernel: ast.FunctionDef) -> bool:
         return any(type(n) is ast.Call and self.program.called(n) == TL + "dot" for n in self.program.bodies(kernel))

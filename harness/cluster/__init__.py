@@ -1,0 +1,1 @@
+"""Compiling and judging on an existing Dask cluster. It needs the `cluster` extra."""

@@ -1,0 +1,24 @@
+"""`khone mcp`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness import UsageError
+from harness.client import DEVICES
+from search.cli import options
+from search.extras import require
+
+
+def mcp(
+    device: options.Device = "auto",
+    out: Annotated[Path, typer.Option(help="The folder that holds the run folders of `tune`.")] = Path("runs"),
+) -> None:
+    """Serve tasks, check, knobs, tune and trace_summary to an agent, as MCP tools on stdio."""
+    if device not in DEVICES:
+        raise UsageError(f"unknown device {device!r}; choose one of {', '.join(DEVICES)}")
+    require("mcp", "khone mcp", "mcp")
+    from search.tools import server
+
+    server(device, out).run("stdio")

@@ -1,0 +1,75 @@
+"""Warm start: the winners of earlier runs suggest first candidates. None is trusted; each is measured again."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.verdict import Shape
+from search.moves import MOVES, Move
+from search.moves.knob import fits
+from search.record.trial import Trial
+from search.source.sites import Site, Value, sites, with_knobs
+
+_MOST = 4
+_STRUCTURAL = {move.name for move in MOVES if move.structural}
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """An earlier winner on one shape."""
+
+    seed_khash: str
+    l1: str
+    l2: str
+    shape: Shape
+    source: str
+    rewrites: tuple[str, ...] = ()
+    """The structural moves in its lineage, in order."""
+
+
+def lessons_in(folders: Sequence[Path]) -> list[Lesson]:
+    from search.offline.run import open_runs  # Arrow is slow to import.
+
+    found = []
+    for run in open_runs(folders):
+        chains = [run.ancestry(row) for shape in run.shapes if (row := run.winner(shape)) is not None]
+        rows = run.whole(sorted({int(run.trial[row]) for chain in chains for row in chain}))
+        for chain in (chain for chain in chains if len(chain) > 1):
+            first, *steps = (rows[int(run.trial[row])] for row in chain)
+            rewrites = tuple(step["move"] for step in steps if step["move"] in _STRUCTURAL)
+            shape = tuple(int(size) for size in steps[-1]["shape"].split("x") if size)
+            found.append(Lesson(first["khash"], first["l1"], first["l2"], shape, steps[-1]["source"], rewrites))
+    return found
+
+
+def suggestions(lessons: Sequence[Lesson], seed: Trial, moves: Sequence[Move]) -> list[str]:
+    """From the same kernel first, then from the same class; and among those from the most alike shapes."""
+    by_name = {move.name: move for move in moves}
+    kin = [at for at in lessons if at.seed_khash == seed.khash or at.l1 == seed.l1 != "other"]
+    kin.sort(key=lambda at: (at.seed_khash != seed.khash, at.l2 != seed.l2, _distance(at.shape, seed.shape)))
+    found: dict[str, None] = {}
+    for lesson in kin[: 2 * _MOST]:
+        is_whole = lesson.seed_khash == seed.khash and by_name.keys() >= set(lesson.rewrites)
+        found[lesson.source if is_whole else _imitation(lesson, seed.source, by_name)] = None
+    return [source for source in found if source != seed.source][:_MOST]
+
+
+def _imitation(lesson: Lesson, source: str, moves: dict[str, Move]) -> str:
+    """The lesson's rewrites where they apply, then its sizes: by name, or else by their order in the kernel."""
+    for name in lesson.rewrites:
+        source = next(iter(moves[name].variants(source) if name in moves else ()), source)
+    values: dict[str, Value] = {}
+    for kind in ("tile", "num_warps", "num_stages", "count"):
+        ours, theirs = ([site for site in sites(text) if site.kind == kind] for text in (source, lesson.source))
+        for site, by_order in zip(ours, theirs if len(theirs) == len(ours) else [None] * len(ours), strict=True):
+            twin: Site | None = next((other for other in theirs if other.name == site.name), by_order)
+            if twin and twin.value is not None and twin.value in site.choices:
+                values[site.key] = twin.value
+    return with_knobs(source, values) if fits(source, values) else str(source)
+
+
+def _distance(first: Shape, second: Shape) -> tuple[float, ...]:
+    """The last axis decides most about a tile."""
+    pairs = [(math.prod(first[-1:]), math.prod(second[-1:])), (math.prod(first), math.prod(second))]
+    return tuple(abs(math.log2(max(one, 1) / max(other, 1))) for one, other in pairs)

@@ -1,0 +1,1 @@
+"""What steers a search: CCCL's tunings, profiles, and the limits of the card."""

@@ -1,0 +1,217 @@
+# Written by `khone spaces extract`. Figures from CUB, in NVIDIA's CCCL (https://github.com/NVIDIA/cccl), where they were measured.
+algorithm: radix_sort
+source: cub/device/dispatch/tuning/tuning_radix_sort.cuh
+specialisations: {sm100: 50, sm90: 24}
+parameters:
+  threads: {type: int, range: {min: 128, max: 576}, from: observed}
+  items: {type: int, range: {min: 8, max: 47}, from: observed}
+  private_partitions: {type: int, range: {min: 1, max: 8}, from: observed}
+  radix_bits: {type: int, range: {min: 4, max: 8}, from: observed}
+  load_algorithm: {type: enum, values: [BLOCK_LOAD_DIRECT, BLOCK_LOAD_TRANSPOSE, BLOCK_LOAD_WARP_TRANSPOSE], from: observed}
+  load_modifier: {type: enum, values: [LOAD_DEFAULT, LOAD_LDG], from: observed}
+  store_algorithm: {type: enum, values: [BLOCK_STORE_WARP_TRANSPOSE, RADIX_SORT_STORE_DIRECT], from: observed}
+  scan_algorithm: {type: enum, values: [BLOCK_SCAN_RAKING_MEMOIZE, BLOCK_SCAN_WARP_SCANS], from: observed}
+  rank_algorithm: {type: enum, values: [RADIX_RANK_MATCH, RADIX_RANK_MATCH_EARLY_COUNTS_ANY, RADIX_RANK_MEMOIZE], from: observed}
+  rank_private_partitions: {type: int, range: {min: 1, max: 1}, from: observed}
+reference_tunings:
+  sm75:
+  - {threads: 256, items: 8, private_partitions: 8, private_partitions_by_size: {1: 8, 2: 8, 4: 8, 8: 4, 16: 2}, radix_bits: 8, kind: selector, name: RadixSortHistogramPolicy, line: 1959}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_WARP_TRANSPOSE, load_modifier: LOAD_DEFAULT, store_algorithm: BLOCK_STORE_WARP_TRANSPOSE, scan_algorithm: BLOCK_SCAN_RAKING_MEMOIZE, kind: selector, name: make_mem_scaled_lookback_scan_policy, line: 1973}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_TRANSPOSE, load_modifier: LOAD_DEFAULT, rank_algorithm: RADIX_RANK_MATCH, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1982}
+  - {threads: 256, items: 23, load_modifier: LOAD_DEFAULT, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_upsweep_policy, line: 2003}
+  - {threads: 256, items: 19, load_algorithm: BLOCK_LOAD_DIRECT, load_modifier: LOAD_LDG, rank_algorithm: RADIX_RANK_MEMOIZE, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 6, radix_bits_by_size: {1: 5, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 2008}
+  sm80:
+  - {threads: 128, items: 16, private_partitions: 1, radix_bits: 8, kind: selector, name: RadixSortHistogramPolicy, line: 1877}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_WARP_TRANSPOSE, load_modifier: LOAD_DEFAULT, store_algorithm: BLOCK_STORE_WARP_TRANSPOSE, scan_algorithm: BLOCK_SCAN_RAKING_MEMOIZE, kind: selector, name: make_mem_scaled_lookback_scan_policy, line: 1891}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_TRANSPOSE, load_modifier: LOAD_DEFAULT, rank_algorithm: RADIX_RANK_MATCH, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1900}
+  - {threads: 256, items: 47, threads_by_size: {1: 128, 2: 256, 4: 256, 8: 256, 16: 256}, load_algorithm: BLOCK_LOAD_TRANSPOSE, load_modifier: LOAD_DEFAULT, rank_algorithm: RADIX_RANK_MEMOIZE, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 6, radix_bits_by_size: {1: 4, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1910}
+  - {threads: 256, items: 23, load_modifier: LOAD_DEFAULT, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_upsweep_policy, line: 1921}
+  - {threads: 256, items: 47, load_modifier: LOAD_DEFAULT, radix_bits: 6, radix_bits_by_size: {1: 4, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_upsweep_policy, line: 1924}
+  - {threads: 256, items: 19, load_algorithm: BLOCK_LOAD_DIRECT, load_modifier: LOAD_LDG, rank_algorithm: RADIX_RANK_MEMOIZE, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 6, radix_bits_by_size: {1: 5, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1926}
+  sm90:
+  - {threads: 512, items: 19, keys: {key_size: 1, value_size: 0, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 364}
+  - {threads: 512, items: 19, keys: {key_size: 1, value_size: 0, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 365}
+  - {threads: 512, items: 19, keys: {key_size: 2, value_size: 0, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 366}
+  - {threads: 512, items: 19, keys: {key_size: 2, value_size: 0, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 367}
+  - {threads: 512, items: 15, keys: {key_size: 1, value_size: 1, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 370}
+  - {threads: 448, items: 16, keys: {key_size: 1, value_size: 1, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 371}
+  - {threads: 512, items: 17, keys: {key_size: 1, value_size: 2, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 372}
+  - {threads: 512, items: 14, keys: {key_size: 1, value_size: 2, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 373}
+  - {threads: 512, items: 17, keys: {key_size: 1, value_size: 4, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 374}
+  - {threads: 512, items: 14, keys: {key_size: 1, value_size: 4, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 375}
+  - {threads: 384, items: 23, keys: {key_size: 1, value_size: 8, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 376}
+  - {threads: 384, items: 18, keys: {key_size: 1, value_size: 8, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 377}
+  - {threads: 512, items: 22, keys: {key_size: 1, value_size: 16, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 378}
+  - {threads: 512, items: 22, keys: {key_size: 1, value_size: 16, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 379}
+  - {threads: 384, items: 14, keys: {key_size: 2, value_size: 1, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 382}
+  - {threads: 384, items: 16, keys: {key_size: 2, value_size: 1, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 383}
+  - {threads: 384, items: 15, keys: {key_size: 2, value_size: 2, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 384}
+  - {threads: 448, items: 16, keys: {key_size: 2, value_size: 2, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 385}
+  - {threads: 512, items: 17, keys: {key_size: 2, value_size: 4, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 386}
+  - {threads: 512, items: 12, keys: {key_size: 2, value_size: 4, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 387}
+  - {threads: 384, items: 23, keys: {key_size: 2, value_size: 8, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 388}
+  - {threads: 512, items: 23, keys: {key_size: 2, value_size: 8, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 389}
+  - {threads: 512, items: 21, keys: {key_size: 2, value_size: 16, offset_size: 4}, kind: specialisation, name: sm90_small_key_tuning, line: 390}
+  - {threads: 576, items: 22, keys: {key_size: 2, value_size: 16, offset_size: 8}, kind: specialisation, name: sm90_small_key_tuning, line: 391}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 596}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 597}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 598}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 599}
+  - {threads: 512, items: 15, keys: {key_size: 1, value_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 607}
+  - {threads: 448, items: 16, keys: {key_size: 1, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 608}
+  - {threads: 512, items: 17, keys: {key_size: 1, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 609}
+  - {threads: 512, items: 14, keys: {key_size: 1, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 610}
+  - {threads: 512, items: 17, keys: {key_size: 1, value_size: 4, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 611}
+  - {threads: 512, items: 14, keys: {key_size: 1, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 612}
+  - {threads: 384, items: 23, keys: {key_size: 1, value_size: 8, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 613}
+  - {threads: 384, items: 18, keys: {key_size: 1, value_size: 8, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 614}
+  - {threads: 512, items: 22, keys: {key_size: 1, value_size: 16, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 615}
+  - {threads: 512, items: 22, keys: {key_size: 1, value_size: 16, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 616}
+  - {threads: 384, items: 14, keys: {key_size: 2, value_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 624}
+  - {threads: 384, items: 16, keys: {key_size: 2, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 625}
+  - {threads: 384, items: 15, keys: {key_size: 2, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 626}
+  - {threads: 448, items: 16, keys: {key_size: 2, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 627}
+  - {threads: 512, items: 17, keys: {key_size: 2, value_size: 4, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 628}
+  - {threads: 512, items: 12, keys: {key_size: 2, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 629}
+  - {threads: 384, items: 23, keys: {key_size: 2, value_size: 8, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 630}
+  - {threads: 512, items: 23, keys: {key_size: 2, value_size: 8, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 631}
+  - {threads: 512, items: 21, keys: {key_size: 2, value_size: 16, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 632}
+  - {threads: 576, items: 22, keys: {key_size: 2, value_size: 16, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 633}
+  - {threads: 384, items: 23, kind: selector, name: small_key_tuning_values, line: 637}
+  - {threads: 128, items: 16, private_partitions: 1, radix_bits: 8, kind: selector, name: RadixSortHistogramPolicy, line: 1750}
+  - {threads: 384, items: 30, items_by_size: {1: 30, 2: 30, 4: 30, 8: 24, 16: 24}, store_algorithm: RADIX_SORT_STORE_DIRECT, rank_algorithm: RADIX_RANK_MATCH_EARLY_COUNTS_ANY, scan_algorithm: BLOCK_SCAN_RAKING_MEMOIZE, rank_private_partitions: 1, radix_bits: 8, kind: selector, name: make_reg_scaled_radix_sort_onesweep_policy, line: 1768}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_WARP_TRANSPOSE, load_modifier: LOAD_DEFAULT, store_algorithm: BLOCK_STORE_WARP_TRANSPOSE, scan_algorithm: BLOCK_SCAN_RAKING_MEMOIZE, kind: selector, name: make_mem_scaled_lookback_scan_policy, line: 1798}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_TRANSPOSE, load_modifier: LOAD_DEFAULT, rank_algorithm: RADIX_RANK_MATCH, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1807}
+  - {threads: 256, items: 47, threads_by_size: {1: 128, 2: 256, 4: 256, 8: 256, 16: 256}, load_algorithm: BLOCK_LOAD_TRANSPOSE, load_modifier: LOAD_DEFAULT, rank_algorithm: RADIX_RANK_MEMOIZE, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 6, radix_bits_by_size: {1: 4, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1817}
+  - {threads: 256, items: 23, load_modifier: LOAD_DEFAULT, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_upsweep_policy, line: 1828}
+  - {threads: 256, items: 47, load_modifier: LOAD_DEFAULT, radix_bits: 6, radix_bits_by_size: {1: 4, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_upsweep_policy, line: 1831}
+  - {threads: 256, items: 19, load_algorithm: BLOCK_LOAD_DIRECT, load_modifier: LOAD_LDG, rank_algorithm: RADIX_RANK_MEMOIZE, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 6, radix_bits_by_size: {1: 5, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1833}
+  sm100:
+  - {threads: 512, items: 19, keys: {key_size: 1, value_size: 0, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 405}
+  - {threads: 512, items: 20, keys: {key_size: 2, value_size: 0, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 409}
+  - {threads: 512, items: 21, keys: {key_size: 4, value_size: 0, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 413}
+  - {threads: 320, items: 14, keys: {key_size: 8, value_size: 0, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 416}
+  - {threads: 384, items: 23, keys: {key_size: 16, value_size: 0, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 419}
+  - {threads: 512, items: 20, keys: {value_t: float, key_size: 4, value_size: 0, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 422}
+  - {threads: 288, items: 18, keys: {value_t: double, key_size: 8, value_size: 0, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 425}
+  - {threads: 512, items: 19, keys: {key_size: 1, value_size: 0, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 428}
+  - {threads: 384, items: 20, keys: {key_size: 2, value_size: 0, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 431}
+  - {threads: 384, items: 23, keys: {key_size: 4, value_size: 0, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 434}
+  - {threads: 320, items: 18, keys: {key_size: 8, value_size: 0, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 437}
+  - {threads: 384, items: 23, keys: {key_size: 16, value_size: 0, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 440}
+  - {threads: 512, items: 20, keys: {value_t: float, key_size: 4, value_size: 0, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 443}
+  - {threads: 256, items: 21, keys: {value_t: double, key_size: 8, value_size: 0, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 446}
+  - {threads: 512, items: 15, keys: {key_size: 1, value_size: 1, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 451}
+  - {threads: 512, items: 18, keys: {key_size: 1, value_size: 2, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 455}
+  - {threads: 512, items: 18, keys: {key_size: 1, value_size: 4, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 459}
+  - {threads: 576, items: 21, keys: {key_size: 1, value_size: 16, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 466}
+  - {threads: 384, items: 20, keys: {key_size: 1, value_size: 1, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 470}
+  - {threads: 256, items: 22, keys: {key_size: 1, value_size: 2, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 473}
+  - {threads: 384, items: 15, keys: {key_size: 1, value_size: 4, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 476}
+  - {threads: 512, items: 22, keys: {key_size: 1, value_size: 16, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 482}
+  - {threads: 448, items: 20, keys: {key_size: 2, value_size: 1, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 488}
+  - {threads: 384, items: 23, keys: {key_size: 2, value_size: 2, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 491}
+  - {threads: 512, items: 17, keys: {key_size: 2, value_size: 4, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 494}
+  - {threads: 512, items: 21, keys: {key_size: 2, value_size: 16, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 500}
+  - {threads: 384, items: 15, keys: {key_size: 2, value_size: 1, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 503}
+  - {threads: 576, items: 15, keys: {key_size: 2, value_size: 2, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 506}
+  - {threads: 512, items: 18, keys: {key_size: 2, value_size: 4, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 509}
+  - {threads: 576, items: 22, keys: {key_size: 2, value_size: 16, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 515}
+  - {threads: 416, items: 21, keys: {key_size: 4, value_size: 1, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 521}
+  - {threads: 512, items: 17, keys: {key_size: 4, value_size: 2, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 524}
+  - {threads: 448, items: 20, keys: {key_size: 4, value_size: 4, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 527}
+  - {threads: 384, items: 15, keys: {key_size: 4, value_size: 8, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 530}
+  - {threads: 384, items: 23, keys: {key_size: 4, value_size: 16, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 533}
+  - {threads: 512, items: 17, keys: {key_size: 4, value_size: 1, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 536}
+  - {threads: 384, items: 15, keys: {key_size: 4, value_size: 2, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 539}
+  - {threads: 448, items: 21, keys: {key_size: 4, value_size: 4, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 542}
+  - {threads: 448, items: 13, keys: {key_size: 4, value_size: 8, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 545}
+  - {threads: 384, items: 23, keys: {key_size: 4, value_size: 16, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 548}
+  - {threads: 256, items: 17, keys: {key_size: 8, value_size: 1, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 553}
+  - {threads: 352, items: 12, keys: {key_size: 8, value_size: 2, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 556}
+  - {threads: 352, items: 12, keys: {key_size: 8, value_size: 4, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 559}
+  - {threads: 256, items: 18, keys: {key_size: 8, value_size: 8, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 562}
+  - {threads: 384, items: 23, keys: {key_size: 8, value_size: 16, offset_size: 4}, kind: specialisation, name: sm100_small_key_tuning, line: 565}
+  - {threads: 384, items: 15, keys: {key_size: 8, value_size: 1, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 568}
+  - {threads: 256, items: 14, keys: {key_size: 8, value_size: 2, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 571}
+  - {threads: 256, items: 21, keys: {key_size: 8, value_size: 4, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 574}
+  - {threads: 384, items: 23, keys: {key_size: 8, value_size: 8, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 577}
+  - {threads: 384, items: 23, keys: {key_size: 8, value_size: 16, offset_size: 8}, kind: specialisation, name: sm100_small_key_tuning, line: 580}
+  - {threads: 512, items: 20, keys: {value_size: 0, offset_size: 4, key_size: 2}, kind: selector, name: small_key_tuning_values, line: 654}
+  - {threads: 512, items: 20, keys: {value_size: 0, offset_size: 4, key_size: 4, key_type: float32}, kind: selector, name: small_key_tuning_values, line: 657}
+  - {threads: 512, items: 21, keys: {value_size: 0, offset_size: 4, key_size: 4}, kind: selector, name: small_key_tuning_values, line: 661}
+  - {threads: 288, items: 18, keys: {value_size: 0, offset_size: 4, key_size: 8, key_type: float64}, kind: selector, name: small_key_tuning_values, line: 664}
+  - {threads: 320, items: 14, keys: {value_size: 0, offset_size: 4, key_size: 8}, kind: selector, name: small_key_tuning_values, line: 667}
+  - {threads: 384, items: 20, keys: {value_size: 0, offset_size: 8, key_size: 2}, when: ['!(offset_size == 4)'], kind: selector, name: small_key_tuning_values, line: 680}
+  - {threads: 512, items: 20, keys: {value_size: 0, offset_size: 8, key_size: 4, key_type: float32}, when: ['!(offset_size == 4)'], kind: selector, name: small_key_tuning_values, line: 683}
+  - {threads: 256, items: 21, keys: {value_size: 0, offset_size: 8, key_size: 8, key_type: float64}, when: ['!(offset_size == 4)'], kind: selector, name: small_key_tuning_values, line: 688}
+  - {threads: 320, items: 18, keys: {value_size: 0, offset_size: 8, key_size: 8}, when: ['!(offset_size == 4)'], kind: selector, name: small_key_tuning_values, line: 691}
+  - {threads: 512, items: 18, keys: {key_size: 1, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 708}
+  - {threads: 512, items: 18, keys: {key_size: 1, value_size: 4, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 712}
+  - {threads: 576, items: 21, keys: {key_size: 1, value_size: 16, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 719}
+  - {threads: 384, items: 20, keys: {key_size: 1, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 723}
+  - {threads: 256, items: 22, keys: {key_size: 1, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 726}
+  - {threads: 384, items: 15, keys: {key_size: 1, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 729}
+  - {threads: 448, items: 20, keys: {key_size: 2, value_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 745}
+  - {threads: 384, items: 23, keys: {key_size: 2, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 748}
+  - {threads: 384, items: 15, keys: {key_size: 2, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 758}
+  - {threads: 576, items: 15, keys: {key_size: 2, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 761}
+  - {threads: 512, items: 18, keys: {key_size: 2, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 764}
+  - {threads: 416, items: 21, keys: {key_size: 4, value_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 780}
+  - {threads: 512, items: 17, keys: {key_size: 4, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 783}
+  - {threads: 448, items: 20, keys: {key_size: 4, value_size: 4, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 786}
+  - {threads: 384, items: 15, keys: {key_size: 4, value_size: 8, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 789}
+  - {threads: 512, items: 17, keys: {key_size: 4, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 794}
+  - {threads: 384, items: 15, keys: {key_size: 4, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 797}
+  - {threads: 448, items: 21, keys: {key_size: 4, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 800}
+  - {threads: 448, items: 13, keys: {key_size: 4, value_size: 8, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 803}
+  - {threads: 256, items: 17, keys: {key_size: 8, value_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 816}
+  - {threads: 352, items: 12, keys: {key_size: 8, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 819}
+  - {threads: 352, items: 12, keys: {key_size: 8, value_size: 4, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 822}
+  - {threads: 256, items: 18, keys: {key_size: 8, value_size: 8, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 825}
+  - {threads: 384, items: 15, keys: {key_size: 8, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 830}
+  - {threads: 256, items: 14, keys: {key_size: 8, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 833}
+  - {threads: 256, items: 21, keys: {key_size: 8, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 836}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 596}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 597}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 598}
+  - {threads: 512, items: 19, keys: {value_size: 0, key_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 599}
+  - {threads: 512, items: 15, keys: {key_size: 1, value_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 607}
+  - {threads: 448, items: 16, keys: {key_size: 1, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 608}
+  - {threads: 512, items: 17, keys: {key_size: 1, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 609}
+  - {threads: 512, items: 14, keys: {key_size: 1, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 610}
+  - {threads: 512, items: 17, keys: {key_size: 1, value_size: 4, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 611}
+  - {threads: 512, items: 14, keys: {key_size: 1, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 612}
+  - {threads: 384, items: 23, keys: {key_size: 1, value_size: 8, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 613}
+  - {threads: 384, items: 18, keys: {key_size: 1, value_size: 8, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 614}
+  - {threads: 512, items: 22, keys: {key_size: 1, value_size: 16, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 615}
+  - {threads: 512, items: 22, keys: {key_size: 1, value_size: 16, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 616}
+  - {threads: 384, items: 14, keys: {key_size: 2, value_size: 1, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 624}
+  - {threads: 384, items: 16, keys: {key_size: 2, value_size: 1, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 625}
+  - {threads: 384, items: 15, keys: {key_size: 2, value_size: 2, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 626}
+  - {threads: 448, items: 16, keys: {key_size: 2, value_size: 2, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 627}
+  - {threads: 512, items: 17, keys: {key_size: 2, value_size: 4, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 628}
+  - {threads: 512, items: 12, keys: {key_size: 2, value_size: 4, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 629}
+  - {threads: 384, items: 23, keys: {key_size: 2, value_size: 8, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 630}
+  - {threads: 512, items: 23, keys: {key_size: 2, value_size: 8, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 631}
+  - {threads: 512, items: 21, keys: {key_size: 2, value_size: 16, offset_size: 4}, kind: selector, name: small_key_tuning_values, line: 632}
+  - {threads: 576, items: 22, keys: {key_size: 2, value_size: 16, offset_size: 8}, kind: selector, name: small_key_tuning_values, line: 633}
+  - {threads: 384, items: 23, kind: selector, name: small_key_tuning_values, line: 637}
+  - {threads: 128, items: 16, private_partitions: 1, radix_bits: 8, kind: selector, name: RadixSortHistogramPolicy, line: 1750}
+  - {threads: 384, items: 30, items_by_size: {1: 30, 2: 30, 4: 30, 8: 24, 16: 24}, store_algorithm: RADIX_SORT_STORE_DIRECT, rank_algorithm: RADIX_RANK_MATCH_EARLY_COUNTS_ANY, scan_algorithm: BLOCK_SCAN_RAKING_MEMOIZE, rank_private_partitions: 1, radix_bits: 8, kind: selector, name: make_reg_scaled_radix_sort_onesweep_policy, line: 1768}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_WARP_TRANSPOSE, load_modifier: LOAD_DEFAULT, store_algorithm: BLOCK_STORE_WARP_TRANSPOSE, scan_algorithm: BLOCK_SCAN_RAKING_MEMOIZE, kind: selector, name: make_mem_scaled_lookback_scan_policy, line: 1798}
+  - {threads: 512, items: 23, load_algorithm: BLOCK_LOAD_TRANSPOSE, load_modifier: LOAD_DEFAULT, rank_algorithm: RADIX_RANK_MATCH, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1807}
+  - {threads: 256, items: 47, threads_by_size: {1: 128, 2: 256, 4: 256, 8: 256, 16: 256}, load_algorithm: BLOCK_LOAD_TRANSPOSE, load_modifier: LOAD_DEFAULT, rank_algorithm: RADIX_RANK_MEMOIZE, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 6, radix_bits_by_size: {1: 4, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1817}
+  - {threads: 256, items: 23, load_modifier: LOAD_DEFAULT, radix_bits: 7, radix_bits_by_size: {1: 5, 2: 7, 4: 7, 8: 7, 16: 7}, kind: selector, name: make_reg_scaled_radix_sort_upsweep_policy, line: 1828}
+  - {threads: 256, items: 47, load_modifier: LOAD_DEFAULT, radix_bits: 6, radix_bits_by_size: {1: 4, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_upsweep_policy, line: 1831}
+  - {threads: 256, items: 19, load_algorithm: BLOCK_LOAD_DIRECT, load_modifier: LOAD_LDG, rank_algorithm: RADIX_RANK_MEMOIZE, scan_algorithm: BLOCK_SCAN_WARP_SCANS, radix_bits: 6, radix_bits_by_size: {1: 5, 2: 6, 4: 6, 8: 6, 16: 6}, kind: selector, name: make_reg_scaled_radix_sort_downsweep_policy, line: 1833}
+unread:
+- {line: 1752, why: the threads or items of this RadixSortExclusiveSumPolicy are not constants here}
+- {line: 1757, why: the threads or items of this make_reg_scaled_radix_sort_onesweep_policy are not constants here}
+- {line: 1780, why: the threads or items of this make_reg_scaled_radix_sort_onesweep_policy are not constants here}
+- {line: 1879, why: the threads or items of this RadixSortExclusiveSumPolicy are not constants here}
+- {line: 1881, why: the threads or items of this make_reg_scaled_radix_sort_onesweep_policy are not constants here}
+- {line: 1961, why: the threads or items of this RadixSortExclusiveSumPolicy are not constants here}
+- {line: 1963, why: the threads or items of this make_reg_scaled_radix_sort_onesweep_policy are not constants here}
+- {line: 1992, why: the threads or items of this make_reg_scaled_radix_sort_downsweep_policy are not constants here}
+- {line: 2005, why: the threads or items of this make_reg_scaled_radix_sort_upsweep_policy are not constants here}

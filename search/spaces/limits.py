@@ -1,0 +1,90 @@
+"""What cannot fit on the card, or within a profile's limits, and so is not compiled or not timed."""
+
+import ast
+import math
+from collections.abc import Iterator, Mapping
+
+from harness import Status, Verdict
+from harness.card import Card
+from harness.compile.build import Build
+from harness.verdict import Launch
+from search.analysis.errors import NotApplicable
+from search.analysis.kernel import Kernel, Loop, kernels
+from search.source.sites import TRITON_DEFAULTS, Value
+
+Pipeline = tuple[str, str, str, tuple[tuple[str, ...], ...]]
+"""A kernel, a loop's stages, the rows of its first product, and the shape of each tile that it loads for a product."""
+
+
+def pipelines(source: str) -> tuple[Pipeline, ...]:
+    try:
+        found = [(kernel, loop) for kernel in kernels(source) for loop in kernel.loops]
+    except NotApplicable:
+        return ()
+    return tuple(pipeline for kernel, loop in found for pipeline in _pipeline(kernel, loop))
+
+
+def _pipeline(kernel: Kernel, loop: Loop) -> Iterator[Pipeline]:
+    """Triton pipelines only an innermost loop, and no branch within it."""
+    inner = [node for node in kernel.program.under(loop.node) if isinstance(node, ast.For | ast.While | ast.If)]
+    dots = kernel.calls("dot", within=loop.node)
+    if not dots or set(inner) - {loop.node} or kernel.op(loop.call) == "static_range":
+        return
+    loads = dict.fromkeys(_behind(kernel, operand) for dot in dots for operand in kernel.operands(dot)[:2])
+    own = kernel.calls("load", "descriptor_load", within=loop.node)
+    shapes = tuple(shape for load in loads if load in own and (shape := kernel.shape(load)))
+    stages = next((ast.unparse(at.value) for at in loop.call.keywords if at.arg == "num_stages"), "num_stages")
+    yield kernel.name, stages, (kernel.shape(dots[0]) or ("1",))[0], shapes
+
+
+def _behind(kernel: Kernel, operand: ast.expr) -> ast.expr:
+    node = kernel.flow.resolve(operand)
+    if isinstance(node, ast.Attribute) and node.attr == "T":
+        return _behind(kernel, node.value)
+    return (
+        _behind(kernel, kernel.operands(node)[0]) if isinstance(node, ast.Call) and kernel.op(node) == "trans" else node
+    )
+
+
+class Limits:
+    def __init__(self, card: Card, element_bytes: int, hardware: Mapping[str, int] | None = None) -> None:
+        self._card, self._element_bytes, self._hardware = card, element_bytes, hardware or {}
+        self._shared_bytes = min(card.shared_bytes, self._hardware.get("shared_bytes", card.shared_bytes))
+        self._trust: float | None = None
+        """The least that compiled candidates have needed, as a share of their `buffer_bytes`."""
+
+    def buffer_bytes(self, found: tuple[Pipeline, ...], knobs: Mapping[str, Value], seed: tuple[Launch, ...]) -> int:
+        """The shared memory that the largest pipeline needs. Sizes that are no knobs are as in the seed's launches."""
+        sizes = [0]
+        for kernel, stages, rows, shapes in found:
+            for launch in (launch for launch in seed if launch.kernel == kernel):
+                own = {key.removeprefix(f"{kernel}."): value for key, value in knobs.items() if isinstance(value, int)}
+                known = {str(kind): usual for kind, usual in TRITON_DEFAULTS.items()} | launch.constants | own
+                # Hopper's asynchronous products read from a buffer for each stage. The older ones need one less.
+                is_async = self._card.capability == 90 and _number(rows, known) >= 64 and known["num_warps"] >= 4
+                elements = sum(math.prod(_number(size, known) for size in shape) for shape in shapes)
+                sizes.append(max(_number(stages, known) - (not is_async), 0) * elements * self._element_bytes)
+        return max(sizes)
+
+    def before(self, buffer_bytes: int) -> Verdict | None:
+        """Nothing is pruned until a compiled candidate has borne the model out."""
+        least = int(buffer_bytes * (self._trust or 0))
+        if least <= self._shared_bytes:
+            return None
+        reason = f"not compiled: its pipeline needs at least {least:,} bytes of shared memory"
+        return Verdict(Status.OUT_OF_RESOURCES, f"{reason}, and the limit is {self._shared_bytes:,}")
+
+    def learn(self, buffer_bytes: int, build: Build) -> None:
+        if buffer_bytes and build.shared_bytes is not None:
+            self._trust = min(1.0 if self._trust is None else self._trust, build.shared_bytes / buffer_bytes)
+
+    def after(self, build: Build) -> Verdict | None:
+        for name in ("shared_bytes", "registers", "spills"):
+            if (used := getattr(build, name) or 0) > (limit := self._hardware.get(name, math.inf)):
+                return Verdict(Status.OUT_OF_RESOURCES, f"{name} is {used}, and the profile's limit is {limit}")
+        return None
+
+
+def _number(size: str, known: Mapping[str, int]) -> int:
+    """0 where it is unknown, which keeps the sum a lower bound."""
+    return int(size) if size.isdigit() else known.get(size, 0)

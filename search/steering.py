@@ -1,0 +1,45 @@
+"""From a run's options to what steers its loop: the space, the limits, and the first candidates."""
+
+from collections.abc import Iterator, Sequence
+
+from harness import Task
+from harness.task import Survey
+from search.evolve import Proposal
+from search.evolve.sampler import CCCL, WARM_START
+from search.evolve.warm import Lesson, suggestions
+from search.moves import Move
+from search.moves.pin_config import PIN_CONFIG
+from search.options import Options
+from search.record.trial import Trial
+from search.source.sites import sites
+from search.spaces.limits import Limits
+from search.spaces.priors import algorithm_for, element_bytes, priors_for
+from search.spaces.space import KINDS, Space
+from taxonomy.vocabulary import Label
+
+
+def space_for(options: Options, task: Task, survey: Survey, seed: str, label: Label) -> Space:
+    profile, wants_priors = options.profile, options.priors == "cccl"
+    algorithm = algorithm_for(seed, *label, (task.name, *task.keywords)) if profile.tuning or wants_priors else None
+    priors = priors_for(algorithm, survey.card.capability, task.dtype) if algorithm and wants_priors else ()
+    return Space(profile.tuning, algorithm, priors, profile.hardware.get("threads"))
+
+
+def limits_for(options: Options, task: Task, survey: Survey) -> Limits:
+    return Limits(survey.card, element_bytes(task.dtype), options.profile.hardware)
+
+
+def first_candidates(seed: Trial, space: Space, lessons: Sequence[Lesson], moves: Sequence[Move]) -> list[Proposal]:
+    # Setting knobs under an autotuner would only be overruled.
+    by_prior = () if PIN_CONFIG.variants(seed.source) else space.openings(seed.source)
+    sources = {**dict.fromkeys(suggestions(lessons, seed, moves), WARM_START), **dict.fromkeys(by_prior, CCCL)}
+    return [Proposal.of(space.confine(source), seed.shape, move, [seed]) for source, move in sources.items()]
+
+
+def unmatched_knobs(options: Options, sources: Sequence[str]) -> Iterator[str]:
+    """A note on each of the profile's knobs that none of these sources has."""
+    names = {name for source in sources for site in sites(source) for name in (site.key, site.name)}
+    for name, rule in options.profile.tuning.items():
+        is_algorithm = isinstance(rule, dict) and rule.keys().isdisjoint(("min", "max"))
+        if name not in (*names, *KINDS) and not is_algorithm:
+            yield f"The profile's tuning.{name} names no knob of the seed or the winners; `khone knobs` lists them."

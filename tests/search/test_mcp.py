@@ -1,0 +1,51 @@
+"""`khone mcp`, through the SDK's own client."""
+
+import asyncio
+import os
+import sys
+
+from mcp import Client, StdioServerParameters
+
+from harness import load_task
+from tests.gallery.exhibit import edited
+from tests.support import RELU, ROOT, descendants, is_running, wait_for
+
+SEED = load_task(RELU).seed
+
+
+def test_an_agent_checks_tunes_and_reads_the_trace(tmp_path):
+    arguments = ["-m", "search", "mcp", "--device", "cpu", "--out", str(tmp_path)]
+    server = StdioServerParameters(command=sys.executable, args=arguments, cwd=ROOT, env=dict(os.environ))
+    before = set(descendants(os.getpid()))
+
+    async def session():
+        async with Client(server) as client:
+
+            async def call(tool, **given):
+                result = await client.call_tool(tool, given)
+                return result.content[0].text if result.is_error else result.structured_content
+
+            names = {tool.name for tool in (await client.list_tools()).tools}
+            assert names == {"tasks", "check", "knobs", "tune", "trace_summary"}
+            assert len((await call("tasks"))["tasks"]) == 14
+            assert "def reference" in (await call("tasks", name="rmsnorm"))["code"]
+            assert (await call("knobs", source=SEED))["block"] == 1024
+            assert "built-in task" in await call("check", task="nothing", source=SEED)
+
+            task = str(RELU)
+            assert (await call("check", task=task, source=SEED))["status"] == "ok"
+            workers = set(descendants(os.getpid())) - before
+            chatty = edited(SEED, "x, 0.0", "x, 0.5") + "print('not JSON')\n"
+            assert (await call("check", task=task, source=f"```python\n{chatty}```"))["status"] == "wrong"
+            assert all(map(is_running, workers)), "the workers stay warm"
+            crash = edited(SEED, "    return y", "    __import__('os')._exit(3)")
+            assert [(await call("check", task=task, source=at))["status"] for at in (crash, SEED)] == ["crash", "ok"]
+
+            tuned = await call("tune", task=task, source=SEED, trials=4)
+            assert (tuned["trials"], "tuned by khone" in tuned["best"]) == (4, True)
+            assert (await call("tune", task=task, source=f"{SEED}# again\n", trials=5))["folder"] == tuned["folder"]
+            assert sum(row["trials"] for row in (await call("trace_summary", folder=tuned["folder"]))["moves"]) == 5
+            return set(descendants(os.getpid())) - before
+
+    workers = asyncio.run(session())
+    wait_for(lambda: not any(map(is_running, workers)), 10)
