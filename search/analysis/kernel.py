@@ -1,16 +1,17 @@
 """One launched kernel: its loops, loads and stores, what depends on the program id, and the launches that feed it."""
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from search.analysis.errors import NotApplicable
 from search.analysis.flow import Flow
 from search.analysis.operations import ATOMICS, WRITES, Operations
-from search.analysis.shapes import Shapes
+from search.analysis.shapes import Shapes, TileShape
 from search.source.edits import Text
-from search.source.program import Launch, Program
-from search.source.scopes import parameters, parse
+from search.source.program import Launch, Program, program_of
+from search.source.scopes import parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +42,18 @@ class Kernel(Operations):
     def __init__(self, program: Program, text: Text, function: ast.FunctionDef) -> None:
         super().__init__(program)
         self.text, self.function, self.name = text, function, function.name
-        self.flow = Flow(program, function)
-        self.shape = Shapes(self, self.flow).of
         self.parameters = {parameter.arg: parameter for parameter in parameters(function)}
         self.launches: list[Launch] = [launch for launch in program.launches if launch.kernel is function]
         self.nodes = [node for statement in function.body for node in program.under(statement)]
         """The body's nodes, parents before children and in the order of the text."""
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.program, self.function)
+
+    @cached_property
+    def shape(self) -> Callable[[ast.AST], TileShape | None]:
+        return Shapes(self, self.flow).of
 
     def calls(self, *names: str, within: ast.AST | None = None) -> list[ast.Call]:
         found = [call for call, name in self._calls if name in names]
@@ -128,7 +135,7 @@ class Kernel(Operations):
 def kernels(source: str) -> tuple[Kernel, ...]:
     """The kernels that the file launches, other than fallbacks."""
     try:
-        program, text = Program(parse(source)), Text(source)
+        program, text = program_of(source), Text(source)
     except (SyntaxError, ValueError) as error:
         raise NotApplicable(f"the file does not parse: {error}") from error
     launched = {launch.kernel for launch in program.launches}

@@ -98,16 +98,17 @@ def _trade(of_kind: Tunable) -> Iterator[dict[str, Value]]:
 
 def knob_moves(narrow: Narrow = as_it_is) -> list[Move]:
     def move(name: str, summary: str, changes: Callable[[Tunable], Iterator[dict[str, Value]]], weight: int) -> Move:
-        def apply(source: str) -> list[str]:
+        def apply(source: str, most: int | None = None) -> list[str]:
             by_key = {site.key: site for site in sites(source)}
-            fitting = [at for at in changes(lambda kind: tunable(source, kind, narrow)) if fits(source, at)]
+            every = changes(lambda kind: tunable(source, kind, narrow))
+            fitting = list(itertools.islice(filter(partial(fits, source), every), most))
             changed = [[by_key[key] for key in change] for change in fitting]
             return [
                 Variant.of(with_knobs(source, change), where[0].kernel, where, list(change.values()))
                 for change, where in zip(fitting, changed, strict=True)
             ]
 
-        return Move(name, summary, apply, weight)
+        return Move(name, summary, apply, weight, probe=partial(apply, most=1))
 
     return [
         move("tile", "change a tile size", partial(_step, "tile"), 3),

@@ -33,6 +33,8 @@ class Move:
     retune: bool = False
     """Whether it often pays only once the knobs are tuned again."""
     lossy: bool = False
+    probe: Callable[[str], Sequence[str]] | None = None
+    """As `apply`, but it stops at the first variant."""
 
     def variants(self, source: str) -> Sequence[str]:
         try:
@@ -43,6 +45,6 @@ class Move:
     def why_not(self, source: str) -> str:
         """Empty if it applies."""
         try:
-            return "" if self.apply(source) else "it would change nothing that can fit on a GPU"
+            return "" if (self.probe or self.apply)(source) else "it would change nothing that can fit on a GPU"
         except NotApplicable as reason:
             return str(reason)

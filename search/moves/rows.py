@@ -8,6 +8,7 @@ rows need this to fill the memory bus. Valid for scalars and vectors, where cont
 """
 
 import ast
+from collections.abc import Iterator
 from functools import partial
 from typing import TypeGuard
 
@@ -25,7 +26,7 @@ _BATCHABLE = ELEMENTWISE | REDUCTIONS | SCANS | ATOMICS | {"load", "store", "pro
 
 
 @structural("rows", "give each program several rows at once", weight=5, retune=True)
-def ROWS(kernel: Kernel) -> list[str]:
+def ROWS(kernel: Kernel) -> Iterator[str]:
     axes = sorted({axis for call in kernel.program_ids() if (axis := kernel.axis(call)) is not None})
     return any_of((partial(_variants, kernel, axis) for axis in axes), "the kernel does not read its program id")
 

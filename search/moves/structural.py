@@ -1,7 +1,7 @@
 """Turns a rewrite of one kernel into a move on a whole file."""
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import Kernel, kernels
@@ -18,19 +18,28 @@ def structural(
     """A decorator. The function yields each variant of the file, or raises `NotApplicable`."""
 
     def make(rewrite: Rewriter) -> Move:
-        def apply(source: str) -> tuple[str, ...]:
-            variants, reason = _rewritten(rewrite, source)
+        def apply(source: str, first_only: bool = False) -> tuple[str, ...]:
+            variants, reason = _rewritten(rewrite, source, first_only)
             if not variants:
                 raise NotApplicable(reason)
             return variants
 
-        return Move(name, summary, apply, weight, structural=True, retune=retune, lossy=lossy)
+        return Move(
+            name,
+            summary,
+            apply,
+            weight,
+            structural=True,
+            retune=retune,
+            lossy=lossy,
+            probe=partial(apply, first_only=True),
+        )
 
     return make
 
 
 @lru_cache(maxsize=1024)
-def _rewritten(rewrite: Rewriter, source: str) -> tuple[tuple[str, ...], str]:
+def _rewritten(rewrite: Rewriter, source: str, first_only: bool) -> tuple[tuple[str, ...], str]:
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     variants, reasons = [], []
     found = kernels(source)
@@ -38,6 +47,8 @@ def _rewritten(rewrite: Rewriter, source: str) -> tuple[tuple[str, ...], str]:
         try:
             for variant in rewrite(kernel):
                 parse(variant)
+                if first_only and variant != source:
+                    return (variant,), ""
                 variants.append(Variant.of(with_long_lines_broken(variant, source), kernel.name))
             reason = "nothing in the kernel has the form it needs"
         except NotApplicable as refusal:
@@ -48,15 +59,15 @@ def _rewritten(rewrite: Rewriter, source: str) -> tuple[tuple[str, ...], str]:
     return tuple(dict.fromkeys(v for v in variants if v != source)), "; ".join(reasons) or "the file launches no kernel"
 
 
-def any_of(attempts: Iterable[Callable[[], Iterable[str]]], otherwise: str) -> list[str]:
+def any_of(attempts: Iterable[Callable[[], Iterable[str]]], otherwise: str) -> Iterator[str]:
     """The variants of every attempt that applies; if none does, the first one's reason."""
-    variants: list[str] = []
-    reasons = []
+    applies, reasons = False, []
     for attempt in attempts:
         try:
-            variants += attempt()
+            for variant in attempt():
+                applies = True
+                yield variant
         except NotApplicable as refusal:
             reasons.append(str(refusal))
-    if not variants:
+    if not applies:
         raise NotApplicable(next(iter(reasons), otherwise))
-    return variants

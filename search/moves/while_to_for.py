@@ -9,6 +9,7 @@ Valid where the counter moves once, by a fixed step, after its last use, and is 
 """
 
 import ast
+from collections.abc import Iterator
 from functools import partial
 
 from search.analysis.errors import NotApplicable
@@ -19,7 +20,7 @@ from search.moves.structural import any_of, structural
 
 
 @structural("while_to_for", "turn a counted while into a for", weight=6)
-def WHILE_TO_FOR(kernel: Kernel) -> list[str]:
+def WHILE_TO_FOR(kernel: Kernel) -> Iterator[str]:
     loops = [node for node in kernel.nodes if isinstance(node, ast.While)]
     return any_of((partial(_convert, kernel, loop) for loop in loops), "the kernel has no while loop")
 

@@ -8,6 +8,7 @@ Valid where the loops mask their tails and nothing else steps by the tile. The h
 """
 
 import ast
+from collections.abc import Iterator
 from functools import partial
 
 from search.analysis.errors import NotApplicable
@@ -25,7 +26,7 @@ _MOST_PER_WARP = 2_048
 
 
 @structural("whole_row", "replace a tile loop by one tile that covers the row", weight=5, retune=True)
-def WHOLE_ROW(kernel: Kernel) -> list[str]:
+def WHOLE_ROW(kernel: Kernel) -> Iterator[str]:
     groups: dict[tuple[str, str], list[Loop]] = {}
     for loop in kernel.loops:
         if sweep := _sweep(kernel, loop):

@@ -4,8 +4,7 @@ import ast
 from typing import TypedDict
 
 from harness.source import code_in
-from search.source.program import TL, Program
-from search.source.scopes import parse
+from search.source.program import TL, Program, program_of
 from search.source.sites import Site, Value, sites
 
 
@@ -34,9 +33,9 @@ def knobs(src: str) -> Knobs:
     src = code_in(src) if isinstance(src, str) else src
     found = sites(src)
     try:
-        program = Program(parse(src))
+        program = program_of(src)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        program = Program(parse(""))
+        program = program_of("")
     called = [program.called(call) for call in program.calls]
     in_kernels = [node for kernel in program.kernels for node in ast.walk(kernel)]
     block, block_n = _main_tiles(program, found)

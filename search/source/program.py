@@ -4,9 +4,9 @@ import ast
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from search.source.scopes import Binding, Scopes
+from search.source.scopes import Binding, Scopes, parse
 
 TL = "triton.language."
 FALLBACK = "_fallback"
@@ -166,3 +166,9 @@ class Program(Scopes):
                 assigned = self.assigned(self.binding[node].writes[0])
                 return self.constant(assigned, depth + 1) if assigned else None
         return None
+
+
+@lru_cache(maxsize=16)
+def program_of(source: str) -> Program:
+    """Shared by the knobs and the moves, which only read it."""
+    return Program(parse(source))

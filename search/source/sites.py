@@ -10,8 +10,8 @@ from typing import Literal
 from search.source.counts import counts
 from search.source.edits import Edit, Text
 from search.source.origins import entries, origins
-from search.source.program import TL, Launch, Program, argument, passed
-from search.source.scopes import default_of, parse
+from search.source.program import TL, Launch, Program, argument, passed, program_of
+from search.source.scopes import default_of
 from search.source.tiles import Tile, tiles
 
 Value = int | str | None
@@ -50,7 +50,7 @@ class Site:
 def sites(source: str) -> tuple[Site, ...]:
     """Every site of a file; none if it does not parse."""
     try:
-        found = list(_Finder(Program(parse(source)), Text(source)).find())
+        found = list(_Finder(program_of(source), Text(source)).find())
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ()
     names = Counter(site.name for site in found)

@@ -157,7 +157,7 @@ def endpoint(*answers):
 def test_an_endpoint_is_retried_repaired_and_capped(tmp_path):
     answers = (429, {}), (500, {}), completion(SEED[:200], "length"), completion(BAD_TILES), completion("never asked")
     with endpoint(*answers) as (url, requests):
-        options = ("--model", "tiny", "--base-url", url, "--agent-tokens", 2300, "--device", "cpu", "--trials", 24)
+        options = ("--model", "tiny", "--base-url", url, "--agent-tokens", 2300, "--device", "cpu", "--trials", 32)
         done = khone("run", RELU, *options, "--out", tmp_path / "run", env=os.environ | {"OPENAI_API_KEY": KEY})
     assert "cap of 2300 tokens" in done.stdout, done.stderr
     cut, whole = agent_rows(tmp_path)

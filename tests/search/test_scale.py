@@ -25,10 +25,10 @@ TASK = load_task(RELU)
 OTHER_TRITON = """
 from dataclasses import replace
 from harness.workers.machine import Machine
-start = Machine.start
-async def other(self, request):
-    return replace(await start(self, request), triton_version="0.1")
-Machine.start = other
+def dask_setup(worker, start=Machine.start):
+    async def other(self, request):
+        return replace(await start(self, request), triton_version="0.1")
+    Machine.start = other
 """
 
 

@@ -1,0 +1,78 @@
+"""python -m benchmarks.scale: how many GPU workers one driver keeps busy. It is a simulation, and needs no GPU.
+
+The driver, the sampler, the study and the trace are real. Each simulated worker has 14 compile workers and one judge,
+which wait as long as the real ones take on an H100 and answer with made-up times.
+"""
+
+import asyncio
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness import Figures, Harness, Status, Verdict, load_task
+from harness.compile.build import Build
+from harness.task import Survey
+from harness.workers.fleet import Request
+from harness.workers.machine import Machine
+from search.driver import Driver, Options
+
+_BUILDERS = 14
+_SECONDS = {"build": 0.25, "trial": 0.025, "race": 0.05, "gate": 0.12}
+_WARM_S, _RUN_S = 5, 25
+
+
+class Simulated:
+    def __init__(self, workers: int, survey: Survey) -> None:
+        self.notes: list[str] = []
+        self.parallelism, self.judged = workers * _BUILDERS, list[tuple[float, float]]()
+        self._survey, self._builders = survey, asyncio.Semaphore(self.parallelism)
+        self._free_at = [0.0] * workers
+
+    async def start(self, survey: Request) -> Survey:
+        return replace(self._survey, timed=True, device="simulated")
+
+    async def warm_up(self, requests: Sequence[Request]) -> None:
+        pass
+
+    async def compile(self, request: Request, is_wanted: Callable[[], bool] = lambda: True) -> Build:
+        async with self._builders:
+            await asyncio.sleep(_SECONDS["build"])
+        return Build()
+
+    async def judge(self, request: Request) -> Any:
+        card = self._free_at.index(min(self._free_at)) if request.any_card else 0
+        seconds = _SECONDS[request.method]
+        self._free_at[card] = end = max(self._free_at[card], time.monotonic()) + seconds
+        self.judged.append((end, seconds))
+        await asyncio.sleep(end - time.monotonic())
+        sources = [build.source for build in request.builds] or [request.source]
+        times = [100 + zlib.crc32(source.encode()) / 2**24 for source in sources]
+        return Verdict(Status.OK, shapes=tuple(Figures((), us, 1e5 / us, 0.0, 2) for us in times))
+
+    async def stop(self) -> None:
+        pass
+
+
+async def main(scratch: Path) -> None:
+    task = load_task("rmsnorm")
+    with Harness(task, "cpu", fleet=Machine("cpu")) as real:
+        await real.start()
+    print("| simulated workers | judged a second | busy judges |\n| --- | --- | --- |")
+    for workers in (1, 2, 4, 8):
+        fleet = Simulated(workers, real.survey)
+        driver = Driver(task, str(task.seed), Options(scratch / str(workers), time=_RUN_S))
+        driver.harness = Harness(task, fleet=fleet)
+        await driver.run()
+        warm = [seconds for end, seconds in fleet.judged if _WARM_S < end - driver.options.began <= _RUN_S]
+        print(
+            f"| {workers} | {len(warm) / (_RUN_S - _WARM_S):.0f} | {sum(warm) / (_RUN_S - _WARM_S):.1f} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(main(Path(folder)))
