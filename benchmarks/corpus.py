@@ -4,6 +4,7 @@ A file has a tile size if its text passes a `tl.arange` an end that is a name or
 block pointer. That test shares no code with `knobs`.
 """
 
+import gc
 import re
 import statistics
 import sys
@@ -20,7 +21,7 @@ _TILE = re.compile(r"(?m)^[^#\n]*(tl\.arange\(\s*0\s*,\s*(?![0-7]\s*\))|tl\.make
 
 def main(folder: Path) -> None:
     milliseconds: dict[str, list[float]] = {"knobs": [], "moves": []}
-    tiled = found = raised = 0
+    tiled = found = changeable = raised = 0
     paths = sorted(folder.rglob("*.py"))
     for path in paths:
         source, began = read_source(path), time.perf_counter()
@@ -39,13 +40,16 @@ def main(folder: Path) -> None:
             tiled += 1
             if any(site.kind == "tile" for site in sites(source)):
                 found += 1
+                changeable += any(site.kind == "tile" and site.choices for site in sites(source))
             else:
                 print(f"{path}: no tile site", file=sys.stderr)
     medians = " | ".join(f"{statistics.median(times):.0f}" for times in milliseconds.values())
-    print(f"| {folder.name} | {len(paths)} | {tiled} | {found} ({found / tiled:.1%}) | {raised} | {medians} |")
+    shares = " | ".join(f"{count / tiled:.1%}" for count in (found, changeable))
+    print(f"| {folder.name} | {len(paths)} | {tiled} | {shares} | {raised} | {medians} |")
 
 
 if __name__ == "__main__":
-    print("| corpus | files | with a tile | tile site found | raised | knobs, median ms | moves, median ms |")
+    gc.set_threshold(20_000)  # As the command does.
+    print("| corpus | files | with a tile | site found | changeable | raised | knobs, median ms | moves, median ms |")
     for argument in sys.argv[1:]:
         main(Path(argument))

@@ -107,7 +107,7 @@ def load_task(task: str | os.PathLike[str]) -> Task:
     folder = Path(task)
     if folder.suffix == ".py" and not os.path.isdir(folder):
         return _load_problem(folder)
-    if os.fspath(task) in built_in_tasks() and not (folder / "task.toml").is_file():
+    if not os.path.isfile(folder / "task.toml") and os.fspath(task) in built_in_tasks():
         folder = BUILT_IN / folder
     if not os.path.isfile(folder / "task.toml"):
         raise UsageError(

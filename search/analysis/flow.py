@@ -121,7 +121,7 @@ class Flow:
         return scope
 
     def _visit(self, root: ast.AST, scope: _Scope) -> None:
-        names = [node for node in ast.walk(root) if isinstance(node, ast.Name)]
+        names = [node for node in self._program.under(root) if isinstance(node, ast.Name)]
         updated = root.target if isinstance(root, ast.AugAssign) else None
         for name in names:
             if (isinstance(name.ctx, ast.Load) or name is updated) and name.id in scope:

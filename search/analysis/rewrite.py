@@ -19,8 +19,7 @@ class Rewrite(Editor):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.program, kernel.text)
         self.kernel = kernel
-        self._taken = {getattr(node, field, "") for node in kernel.program.nodes for field in ("id", "arg", "name")}
-        self._taken |= kernel.program.module.bindings.keys()
+        self._taken = set(kernel.program.identifiers)
         self._modules: dict[str, str] = {}
         self._constants: dict[str, str] = {}
         self._named: dict[ast.AST, str] = {}

@@ -71,6 +71,11 @@ class Program(Scopes):
         return writes[0] if len(writes) == 1 and isinstance(writes[0], ast.FunctionDef) else None
 
     @cached_property
+    def identifiers(self) -> frozenset[str]:
+        spelt = (getattr(node, field, "") for node in self.nodes for field in ("id", "arg", "name"))
+        return frozenset((*spelt, *self.module.bindings))
+
+    @cached_property
     def calls(self) -> list[ast.Call]:
         return [node for node in self.nodes if isinstance(node, ast.Call)]
 

@@ -125,6 +125,11 @@ class _Finder:
             given = given or self._heuristic(kernel, root.arg) or list(filter(None, [default_of(kernel, root)]))
         else:
             given = [root]
+        if not (configured or given):
+            # A decorator or a caller in another file gives it. Pinning an autotuner brings the value into this one.
+            yield Site(
+                tile.name, None, kernel.name, root.lineno, "tile", (), lambda value: [], last_axis=tile.last_axis
+            )
         # The values in an autotuner's configs are one site, and the first speaks for it.
         for origin in self._unclaimed(configured[:1] or given):
             value = program.constant(origin)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from search import knobs
+from search.moves import MOVES
 from search.source.sites import knob_values, sites, with_knobs
 from tests.gallery import honest
 from tests.gallery.exhibit import TASKS, edited
@@ -130,3 +131,13 @@ def test_what_is_written_is_read_back(source, data):
 @given(st.text())
 def test_text_with_no_kernel_has_no_knobs(text):
     assert knobs(text)["sites"] == []
+
+
+def test_a_tile_that_another_file_sets_is_a_site_that_no_move_changes():
+    source = SEED.replace("@triton.jit", "@triton.heuristics(settings.rules())\n@triton.jit").replace(
+        ", BLOCK=BLOCK", ""
+    )
+    assert {"name": "BLOCK", "value": None} in [
+        {key: at[key] for key in ("name", "value")} for at in knobs(source)["sites"]
+    ]
+    assert "outside this file" in MOVES[0].why_not(source)
