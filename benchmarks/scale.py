@@ -5,6 +5,7 @@ which wait as long as the real ones take on an H100 and answer with made-up time
 """
 
 import asyncio
+import gc
 import tempfile
 import time
 import zlib
@@ -22,7 +23,7 @@ from search.driver import Driver, Options
 
 _BUILDERS = 14
 _SECONDS = {"build": 0.25, "trial": 0.025, "race": 0.05, "gate": 0.12}
-_WARM_S, _RUN_S = 5, 25
+_WARM_S, _RUN_S = 15, 35
 
 
 class Simulated:
@@ -49,9 +50,11 @@ class Simulated:
         self._free_at[card] = end = max(self._free_at[card], time.monotonic()) + seconds
         self.judged.append((end, seconds))
         await asyncio.sleep(end - time.monotonic())
-        sources = [build.source for build in request.builds] or [request.source]
-        times = [100 + zlib.crc32(source.encode()) / 2**24 for source in sources]
-        return Verdict(Status.OK, shapes=tuple(Figures((), us, 1e5 / us, 0.0, 2) for us in times))
+        if request.method == "gate":
+            return Verdict(Status.OK, shapes=tuple(map(Figures, request.arguments[3])))
+        times = [(build.arguments[3], 100 + zlib.crc32(build.source.encode()) / 2**24) for build in request.builds]
+        figures = [Figures(shape, us, 1e5 / us, 0.0, 2) for shape, us in times]
+        return Verdict(Status.OK, shapes=tuple(figures))
 
     async def stop(self) -> None:
         pass
@@ -74,5 +77,6 @@ async def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # As the command does.
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(main(Path(folder)))

@@ -25,6 +25,7 @@ DEVICES = ("auto", "cuda", "cpu")
 DEFAULT_TARGET = "sm_90"
 DEFAULT_TIMEOUT_S = 120.0
 _TRIAL_LIMIT_S = 15
+_MOST_HELPERS = 6
 
 
 class Harness:
@@ -49,7 +50,9 @@ class Harness:
         self.task, self.timeout = task, timeout
         self.fleet: Fleet = fleet or Machine(device, env=env)
         self._target = typical_card(target)
-        self._helpers = Pool(partial(Worker, "helper", False, memory_bytes(), env), 2 if cores() > 4 else 0)
+        # Hashing a candidate costs more than all else that the driver does for it. A cluster leaves these cores free.
+        helpers = (max(2, cores() // 8) if cores() > 4 else 0) if isinstance(self.fleet, Machine) else cores() - 1
+        self._helpers = Pool(partial(Worker, "helper", False, memory_bytes(), env), min(helpers, _MOST_HELPERS))
 
     def __enter__(self) -> Self:
         if isinstance(self.fleet, Machine):

@@ -50,8 +50,8 @@ class Limits:
     def __init__(self, card: Card, element_bytes: int, hardware: Mapping[str, int] | None = None) -> None:
         self._card, self._element_bytes, self._hardware = card, element_bytes, hardware or {}
         self._shared_bytes = min(card.shared_bytes, self._hardware.get("shared_bytes", card.shared_bytes))
-        self._trust: float | None = None
-        """The least that compiled candidates have needed, as a share of their `buffer_bytes`."""
+        self._shares: dict[bool, float] = {}
+        """The least that small and large candidates have needed once compiled, as a share of their `buffer_bytes`."""
 
     def buffer_bytes(self, found: tuple[Pipeline, ...], knobs: Mapping[str, Value], seed: tuple[Launch, ...]) -> int:
         """The shared memory that the largest pipeline needs. Sizes that are no knobs are as in the seed's launches."""
@@ -68,7 +68,7 @@ class Limits:
 
     def before(self, buffer_bytes: int) -> Verdict | None:
         """Nothing is pruned until a compiled candidate has borne the model out."""
-        least = int(buffer_bytes * (self._trust or 0))
+        least = int(buffer_bytes * self._shares.get(True, self._shares.get(False, 0)))
         if least <= self._shared_bytes:
             return None
         reason = f"not compiled: its pipeline needs at least {least:,} bytes of shared memory"
@@ -76,7 +76,9 @@ class Limits:
 
     def learn(self, buffer_bytes: int, build: Build) -> None:
         if buffer_bytes and build.shared_bytes is not None:
-            self._trust = min(1.0 if self._trust is None else self._trust, build.shared_bytes / buffer_bytes)
+            # A tile with only a few bytes for each thread is not pipelined, which says nothing about a large one.
+            is_large = buffer_bytes >= self._card.shared_bytes / 8
+            self._shares[is_large] = min(self._shares.get(is_large, 1.0), build.shared_bytes / buffer_bytes)
 
     def after(self, build: Build) -> Verdict | None:
         for name in ("shared_bytes", "registers", "spills"):
