@@ -26,13 +26,13 @@ def ranked_knobs(run: Run, shape: str) -> list[Knob]:
     rows = np.flatnonzero(run.where("shape", shape) & np.isfinite(run.cost))
     rows = rows[:: max(1, len(rows) // _SAMPLE)]
     found: dict[str, dict[object, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows.tolist():
-        for name, value in json.loads(run.table["knobs"][row].as_py() or "{}").items():
-            found[name][value].append(float(run.cost[row]))
+    for knobs, cost in zip(run.table["knobs"].take(rows).to_pylist(), run.cost[rows].tolist(), strict=True):
+        for name, value in json.loads(knobs or "{}").items():
+            found[name][value].append(cost)
     # A knob that only a few trials have cannot explain the others.
     total = _squares(run.cost[rows].tolist()) if len(rows) else 0
-    knobs = [Knob(name, _explained(list(at.values()), total), at) for name, at in found.items() if len(at) > 1]
-    return sorted(knobs, key=lambda knob: -knob.importance)
+    ranked = [Knob(name, _explained(list(at.values()), total), at) for name, at in found.items() if len(at) > 1]
+    return sorted(ranked, key=lambda knob: -knob.importance)
 
 
 def importance(run: Run) -> Iterator[Row]:

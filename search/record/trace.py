@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from harness.errors import UsageError
 from harness.verdict import Launch, Status, shape_name
+from harness.workers.environment import cores
 from search.record.compact import compact, recover, staged
 from search.record.files import FORMAT, write_atomically, writing
 from search.record.trial import Trial
@@ -70,7 +71,7 @@ def read_trace(
     while True:
         if not (parts := parts_of(folder)):
             raise UsageError(f"{folder} holds no trace; give the folder that `khone run` wrote")
-        with ThreadPoolExecutor(4) as threads:
+        with ThreadPoolExecutor(min(cores(), 8)) as threads:
             found = list(threads.map(partial(_attempt, columns=columns, trials=trials), parts))
         # A run that has just ended may have merged its parts meanwhile.
         if set(parts) <= set(parts_of(folder)):
@@ -159,7 +160,7 @@ def _read(part: Path, columns: Sequence[str] | None = None, trials: Sequence[int
     """In today's format: a column that the part is too old for is null."""
     wanted = columns or SCHEMA.names
     try:
-        with pq.ParquetFile(part, page_checksum_verification=True) as file:
+        with pq.ParquetFile(part, page_checksum_verification=True, pre_buffer=False) as file:
             stored = set(file.schema_arrow.names)
             if "trial" not in stored:
                 raise pa.ArrowInvalid("it is no part of a trace")
