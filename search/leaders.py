@@ -81,7 +81,8 @@ class Leaders:
         gate = await harness.gate(trial.source, (trial.shape,), small=small, full_timing=False)
         if not gate.ok:
             return with_verdict(trial, gate)
-        return replace(trial, leader=True, launches=_with_times(trial.launches, dict(gate.shapes[0].kernel_us)))
+        kernel_us = dict(times for figures in gate.shapes for times in figures.kernel_us)
+        return replace(trial, leader=True, launches=_with_times(trial.launches, kernel_us))
 
 
 def _with_times(launches: tuple[Launch, ...], kernel_us: dict[str, float]) -> tuple[Launch, ...]:

@@ -18,10 +18,9 @@ Pipeline = tuple[str, str, str, tuple[tuple[str, ...], ...]]
 
 def pipelines(source: str) -> tuple[Pipeline, ...]:
     try:
-        found = [(kernel, loop) for kernel in kernels(source) for loop in kernel.loops]
-    except NotApplicable:
+        return tuple(found for kernel in kernels(source) for loop in kernel.loops for found in _pipeline(kernel, loop))
+    except (NotApplicable, RecursionError, MemoryError):
         return ()
-    return tuple(pipeline for kernel, loop in found for pipeline in _pipeline(kernel, loop))
 
 
 def _pipeline(kernel: Kernel, loop: Loop) -> Iterator[Pipeline]:

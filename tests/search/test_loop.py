@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from benchmarks import driver
 from harness import load_task
 from search import load_trace
 from search.driver import Driver, Options
@@ -63,3 +64,12 @@ def test_a_candidate_that_passes_only_the_quick_gate_never_leads(tmp_path):
     assert row["estimate"] < summary.shapes[0].seed.estimate
     assert (row["status"], row["leader"], "signed inputs" in row["reason"]) == ("wrong", False, True)
     assert summary.shapes[0].trial == 0
+
+
+def test_a_timed_run_only_ever_promotes_a_faster_candidate(tmp_path):
+    driver.run(tmp_path, 40)
+    leaders = [row for row in load_trace(tmp_path).to_pylist() if row["leader"]]
+    assert len(leaders) > 5
+    for shape in {row["shape"] for row in leaders}:
+        times = [row["latency_us"] for row in leaders if row["shape"] == shape]
+        assert times == sorted(set(times), reverse=True)
