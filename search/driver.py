@@ -180,12 +180,20 @@ class Driver:
             return None
         _, failed = await asyncio.gather(harness.warm_up(seed), loop.plant(seed, pinned))
         if failed and self._proposer and failed.status is not Status.TASK_ERROR:
-            self._phase = "asking the agent for a first kernel"
-            if await self._proposer.cure(failed):
-                return None
-            reason = f"{failed.reason}. No proposal of the agent's passed either. {self._proposer.note}"
-            return Verdict(failed.status, reason.rstrip())
+            return await self._cure(self._proposer, failed)
         return await advise(harness, seed, Verdict(failed.status, failed.reason)) if failed else None
+
+    async def _cure(self, proposer: "Proposer", failed: Trial) -> Verdict | None:
+        # What the harness allowed for this seed, such as a check at one size alone, is not for its replacement.
+        self._phase, self.harness.task = "asking the agent for a first kernel", self.task
+        left_s = self.options.time and self.options.began + self.options.time - time.monotonic()
+        try:
+            if await asyncio.wait_for(proposer.cure(failed), left_s):
+                return None
+            why = proposer.note
+        except TimeoutError:
+            why = "--time ran out; the same command goes on."
+        return Verdict(failed.status, f"{failed.reason}. No proposal of the agent's passed either. {why}".rstrip())
 
     async def _search(self, loop: "Loop", deadline: float) -> str:
         """Search, and say why it stopped."""

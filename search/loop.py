@@ -102,7 +102,7 @@ class Loop:
             return await self._launch(self._refuse(proposal, said, failed))
         return await self._launch(self.attempt(proposal, said=said))
 
-    async def replant(self, proposal: Proposal, said: Exchange) -> Trial | None:
+    async def replant(self, proposal: Proposal, said: Exchange | None = None) -> Trial | None:
         """Make a proposal the first leader of the shapes that have none, if it passes on all of them."""
         if not (verdict := await self.harness.gate(proposal.source, full_timing=False)).ok:
             return await self.offer(proposal, said, verdict)

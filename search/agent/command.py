@@ -18,7 +18,7 @@ from search.agent.voice import Reply
 
 _POLL_S = 0.05
 _PR_SET_PDEATHSIG = 1
-# Agents log their work on stderr, and a long session's log is large.
+# Agents log their work on stderr, and a long job's log is large.
 _MOST_LOG_BYTES = 256 << 20
 
 

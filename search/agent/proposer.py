@@ -36,6 +36,11 @@ class Proposer:
 
     async def cure(self, seed: Trial) -> bool:
         """Ask until a proposal passes on every shape, in place of a seed that failed."""
+        # An earlier command may have stopped with its cure on only some of the shapes.
+        if earlier := next((first for first in self._loop.leaders.seeds.values() if first.move == AGENT), None):
+            trial = await self._loop.replant(Proposal.of(earlier.source, seed.shape, AGENT, [seed]))
+            if trial and trial.leader:
+                return True
         while self._loop.has_room() and (trial := await self._converse(seed, is_cure=True)):
             if trial.leader:
                 return True

@@ -1,6 +1,5 @@
 """`khone tasks`"""
 
-import os
 import re
 import sys
 from collections.abc import Iterable
@@ -20,6 +19,7 @@ from harness.suite.roofline import Peak, named_peak
 from harness.suite.suite import Suite, read_suite
 from harness.task import TIERS, UNITS, tier_of
 from harness.verdict import shape_name
+from harness.workers.cards import pin_card
 from search.cli import options
 from search.cli.tables import number, plain, print_rows
 
@@ -142,8 +142,7 @@ def validate(
 ) -> None:
     """Check that the reference agrees with itself in higher precision, the seed passes, and the stub scores 0."""
     if gpu is not None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = str(gpu) if visible is None else "".join(visible.split(",")[gpu : gpu + 1])
+        pin_card(gpu)
     with inspection(on_gpu=gpu is not None) as inspector:
         _report(audits.validate(read_suite(root, names or ()), "cpu" if gpu is None else "cuda", inspector), json)
 

@@ -94,6 +94,17 @@ def test_a_stub_starts_from_the_agents_kernel(tmp_path, seed):
     assert evaluate(RELU, (tmp_path / "run/best.py").read_text(), device="cpu").ok
 
 
+def test_a_cure_keeps_to_the_limits_and_is_not_asked_for_twice(tmp_path):
+    command = (*with_seed(tmp_path, "def run(:"), *scripted(tmp_path, "hang", SEED), "--shape", 4096, "--shape", 8192)
+    process = start(*command, "--time", 20)
+    assert "--time ran out" in process.communicate(timeout=120)[1]
+    (tmp_path / "prompt-0").touch()
+    for trials in (3, 5):
+        assert khone(*command, "--trials", trials).returncode == 0
+    leaders = [row["shape"] for row in load_trace(tmp_path / "run").to_pylist() if row["leader"]]
+    assert (leaders, len(agent_rows(tmp_path))) == (["4096", "8192"], 1)
+
+
 def test_a_kill_loses_no_reply_and_leaves_no_agent(tmp_path):
     slow = edited(BAD_TILES, "    return y", "    __import__('time').sleep(1)\n    return y")
     command = ("run", RELU, *scripted(tmp_path, slow, "hang"), "--agent-parallel", 1, "--trials", 8)
