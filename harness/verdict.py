@@ -12,6 +12,10 @@ def shape_name(shape: Shape) -> str:
     return "x".join(map(str, shape))
 
 
+def shape_from(name: str) -> Shape:
+    return tuple(int(size) for size in name.split("x") if size)
+
+
 class Status(StrEnum):
     OK = "ok"
     WRONG = "wrong"

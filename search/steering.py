@@ -14,13 +14,13 @@ from search.record.trial import Trial
 from search.source.sites import sites
 from search.spaces.limits import Limits
 from search.spaces.priors import algorithm_for, element_bytes, priors_for
-from search.spaces.space import KINDS, Space
+from search.spaces.space import KINDS, Space, is_section
 from taxonomy.vocabulary import Label
 
 
 def space_for(options: Options, task: Task, survey: Survey, seed: str, label: Label) -> Space:
     profile, wants_priors = options.profile, options.priors == "cccl"
-    algorithm = algorithm_for(seed, *label, (task.name, *task.keywords)) if profile.tuning or wants_priors else None
+    algorithm = algorithm_for(seed, *label, task.keywords) if profile.tuning or wants_priors else None
     priors = priors_for(algorithm, survey.card.capability, task.dtype) if algorithm and wants_priors else ()
     return Space(profile.tuning, algorithm, priors, profile.hardware.get("threads"))
 
@@ -40,6 +40,5 @@ def unmatched_knobs(options: Options, sources: Sequence[str]) -> Iterator[str]:
     """A note on each of the profile's knobs that none of these sources has."""
     names = {name for source in sources for site in sites(source) for name in (site.key, site.name)}
     for name, rule in options.profile.tuning.items():
-        is_algorithm = isinstance(rule, dict) and rule.keys().isdisjoint(("min", "max"))
-        if name not in (*names, *KINDS) and not is_algorithm:
+        if name not in (*names, *KINDS) and not is_section(rule):
             yield f"The profile's tuning.{name} names no knob of the seed or the winners; `khone knobs` lists them."

@@ -12,6 +12,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend
 
 from harness import load_task
+from search.evolve import Proposal
 from tests.gallery.exhibit import TASKS
 
 ROOT = Path(__file__).parent.parent
@@ -51,6 +52,22 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return value
+
+
+def scripted_sampler(sources):
+    """Proposes these, in order, as children of the seed."""
+
+    class Script:
+        def __init__(self, random, moves):
+            self.left = list(sources)
+
+        def observe(self, trial):
+            pass
+
+        def propose(self, shape):
+            return Proposal(self.left.pop(0), shape, "script", (0,), 1) if self.left else None
+
+    return Script
 
 
 def free_port():

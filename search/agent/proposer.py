@@ -11,10 +11,9 @@ from harness.source import code_in
 from search.agent.ledger import Entry, Ledger, tokens_in
 from search.agent.prompt import Briefing
 from search.agent.voice import Agent, Reply, without_secrets
-from search.evolve.recombine import resample
+from search.evolve.recombine import pinned_at_random, resample
 from search.evolve.sampler import AGENT, Proposal
 from search.loop import Loop
-from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Exchange, Trial
 
 _TRYOUT_TRIALS = 10
@@ -135,6 +134,5 @@ class Proposer:
         return best
 
     def _retuned(self, source: str) -> str:
-        while variants := PIN_CONFIG.variants(source):
-            source = self._random.choice(variants)
+        source = pinned_at_random(source, self._random)
         return resample(source, self._random, _TRYOUT_CHANCES, space=self._loop.space)

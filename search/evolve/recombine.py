@@ -5,6 +5,7 @@ from random import Random
 
 from search.moves import NotApplicable
 from search.moves.knob import fits, tunable
+from search.moves.pin_config import PIN_CONFIG
 from search.source.sites import Site, Value, knob_values, with_knobs
 from search.spaces.space import WHOLE, Space
 
@@ -31,6 +32,12 @@ def resample(
     """Draw each site anew with the chance given for its kind."""
     chosen = [site for site in _sites(source, space) if random.random() < chances[site.kind] * share(site)]
     return _set(source, {site.key: space.draw(site, random) for site in chosen})
+
+
+def pinned_at_random(source: str, random: Random) -> str:
+    while variants := PIN_CONFIG.variants(source):
+        source = random.choice(variants)
+    return source
 
 
 def _sites(source: str, space: Space) -> list[Site]:

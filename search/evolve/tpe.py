@@ -28,8 +28,9 @@ class Tpe(Uniform):
 
     def observe(self, trial: Trial) -> None:
         super().observe(trial)
-        cost = trial.cost if trial.status is Status.OK else self._by_trial.get(trial.duplicate_of or 0, math.inf)
-        cost = cost if trial.status in (Status.OK, Status.DUPLICATE) else math.inf
+        cost = trial.cost if trial.status is Status.OK else math.inf
+        if trial.duplicate_of is not None:
+            cost = self._by_trial.get(trial.duplicate_of, math.inf)
         self._by_trial[trial.trial] = self._costs[trial.shape, hash(trial.source)] = cost
         if asked := self._asked.pop((trial.shape, trial.source), None):
             self._study(trial.shape).tell(asked, cost)

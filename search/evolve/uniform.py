@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from random import Random
 
 from harness.verdict import Shape, Status
-from search.evolve.recombine import resample
+from search.evolve.recombine import pinned_at_random, resample
 from search.evolve.sampler import Proposal
 from search.moves import Move
 from search.moves.pin_config import PIN_CONFIG
@@ -34,9 +34,7 @@ class Uniform:
     def propose(self, shape: Shape) -> Proposal | None:
         seed = self._seeds[shape]
         for _ in range(_DRAWS):
-            source = seed.source
-            while variants := PIN_CONFIG.variants(source):
-                source = self._random.choice(variants)
+            source = pinned_at_random(seed.source, self._random)
             if (source := resample(source, self._random, defaultdict(lambda: 1.0), space=self._space)) != seed.source:
                 return Proposal.of(source, shape, "resample", [seed])
         return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.verdict import Shape
+from harness.verdict import Shape, shape_from
 from search.moves import MOVES, Move
 from search.moves.knob import fits
 from search.record.trial import Trial
@@ -38,7 +38,7 @@ def lessons_in(folders: Sequence[Path]) -> list[Lesson]:
         for chain in (chain for chain in chains if len(chain) > 1):
             first, *steps = (rows[int(run.trial[row])] for row in chain)
             rewrites = tuple(step["move"] for step in steps if step["move"] in _STRUCTURAL)
-            shape = tuple(int(size) for size in steps[-1]["shape"].split("x") if size)
+            shape = shape_from(steps[-1]["shape"])
             found.append(Lesson(first["khash"], first["l1"], first["l2"], shape, steps[-1]["source"], rewrites))
     return found
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from harness.errors import UsageError
-from harness.verdict import Launch, Status, shape_name
+from harness.verdict import Launch, Status, shape_from, shape_name
 from harness.workers.environment import cores
 from search.record.compact import compact, recover, staged
 from search.record.files import FORMAT, write_atomically, writing
@@ -181,7 +181,7 @@ def _may_hold(file: pq.ParquetFile, group: int, trials: Sequence[int]) -> bool:
 
 
 def _to_trial(row: dict[str, Any]) -> Trial:
-    row["shape"] = tuple(int(size) for size in row["shape"].split("x") if size)
+    row["shape"] = shape_from(row["shape"])
     row |= {name: tuple(row[name] or ()) for name in ("parents", "flags", "ops", "l1_multihot", "l2_multihot")}
     row |= {"knobs": json.loads(row["knobs"]), "status": Status(row["status"])}
     row["launches"] = tuple(Launch(**launch) for launch in json.loads(row["launches"] or "[]"))

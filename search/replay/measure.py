@@ -27,7 +27,7 @@ async def record(harness: Harness, source: str, profile: Profile, show: Callable
         raise UsageError(f"the task failed: {broken.reason}")
     task, survey, shape = harness.task, harness.survey, harness.survey.timed_shapes[0]
     label = taxonomy.label_task(task.name, task.keywords, survey.operators).main
-    algorithm = algorithm_for(source, *label, (task.name, *task.keywords))
+    algorithm = algorithm_for(source, *label, task.keywords)
     choices = _choices(source, Space(profile.tuning, algorithm, threads=profile.hardware.get("threads")))
     grid = [dict(zip(choices, setting, strict=True)) for setting in itertools.product(*choices.values())]
     grid = [values for values in grid if fits(source, values)]

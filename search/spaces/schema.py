@@ -11,7 +11,7 @@ from harness.client import DEVICES
 from harness.leniency import WAIVABLE
 from search.evolve import SAMPLERS
 from search.spaces.priors import HINTS, PRIORS
-from search.spaces.space import KINDS, listed
+from search.spaces.space import KINDS, is_section, listed
 from search.spaces.tunings import algorithms, space_of
 
 Check = Callable[[Any], str]
@@ -86,7 +86,7 @@ def _entry(section: str, key: Any, value: Any) -> Iterator[str]:
     elif section != "tuning":
         checks = _SETTINGS[section]
         yield from _checked(where, value, checks[key]) if key in checks else [_unknown(where, key, checks)]
-    elif key in algorithms() or (isinstance(value, dict) and not _is_range(value)):
+    elif key in algorithms() or is_section(value):
         yield from _algorithm(where, key, value)
     else:
         yield from _knob(where, key, value, ())
@@ -133,10 +133,6 @@ def _rule(where: str, rule: Any, check: Check) -> Iterator[str]:
     if not found and all(map(check, listed(rule, usable))):
         found = [f"{where} leaves no value that is {check(0)}"]
     yield from found
-
-
-def _is_range(rule: dict[Any, Any]) -> bool:
-    return not rule.keys().isdisjoint(("min", "max"))
 
 
 def _checked(where: str, value: Any, check: Check) -> list[str]:

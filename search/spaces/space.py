@@ -90,6 +90,11 @@ class Space:
         return float(max(_FADING ** abs(math.log2(value / getattr(prior, site.kind))) for prior in self.priors))
 
 
+def is_section(entry: Any) -> bool:
+    """Whether an entry of `tuning` holds an algorithm's rules, and is no rule itself."""
+    return isinstance(entry, dict) and entry.keys().isdisjoint(("min", "max"))
+
+
 def listed(rule: Rule, among: Sequence[int]) -> list[Any]:
     if isinstance(rule, dict):
         return [value for value in among if rule.get("min", 0) <= value <= rule.get("max", math.inf)]

@@ -8,25 +8,14 @@ from benchmarks import driver
 from harness import load_task
 from search import load_trace
 from search.driver import Driver, Options
-from search.evolve import Proposal
 from tests.gallery.exhibit import edited
-from tests.support import RELU
+from tests.support import RELU, scripted_sampler
 
 TASK = load_task(RELU)
 
 
 def run_script(folder, sources, seed=TASK.seed, **options):
-    class Script:
-        def __init__(self, random, moves):
-            self.left = list(sources)
-
-        def observe(self, trial):
-            pass
-
-        def propose(self, shape):
-            return Proposal(self.left.pop(0), shape, "script", (0,), 1) if self.left else None
-
-    chosen = Options(folder, trials=1 + len(sources), device="cpu", sampler=Script, **options)
+    chosen = Options(folder, trials=1 + len(sources), device="cpu", sampler=scripted_sampler(sources), **options)
     summary = asyncio.run(Driver(TASK, seed, chosen).run())
     by_source = {row["source"]: row for row in load_trace(folder).to_pylist()[1:]}
     return summary, [by_source[source] for source in sources]

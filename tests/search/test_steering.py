@@ -23,7 +23,7 @@ from search.spaces.priors import Prior, algorithm_for, priors_for
 from search.spaces.profile import load_profile
 from search.spaces.space import Space
 from tests.gallery.exhibit import TASKS, edited
-from tests.support import RELU, SEED, khone
+from tests.support import RELU, SEED, khone, scripted_sampler
 
 
 def profile(folder, text, name="p.yaml"):
@@ -160,21 +160,11 @@ def test_what_is_pruned_would_not_have_fitted(tmp_path):
     sizes = {"BLOCK_M": 128, "BLOCK_N": 128, "BLOCK_K": 128, "num_warps": 8}
     sources = [with_knobs(task.seed, sizes | {"num_stages": stages}) for stages in (3, 4)]
 
-    class Script:
-        def __init__(self, random, moves):
-            self.left = list(sources)
-
-        def observe(self, trial):
-            pass
-
-        def propose(self, shape):
-            return Proposal(self.left.pop(), shape, "script", (0,), 1) if self.left else None
-
     async def compile_anyway():
         with Harness(task, "cpu") as harness:
             return await harness.start() or await harness.build(sources[1], task.shapes[0])
 
-    asyncio.run(Driver(task, task.seed, Options(tmp_path, 3, device="cpu", sampler=Script)).run())
+    asyncio.run(Driver(task, task.seed, Options(tmp_path, 3, device="cpu", sampler=scripted_sampler(sources))).run())
     fitted, pruned = map({row["source"]: row for row in load_trace(tmp_path).to_pylist()}.get, sources)
     assert (fitted["status"], pruned["status"], pruned["compile_s"]) == ("ok", "out_of_resources", 0)
     assert asyncio.run(compile_anyway()).status is Status.OUT_OF_RESOURCES
