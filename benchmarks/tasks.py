@@ -1,7 +1,7 @@
 """python -m benchmarks.tasks [--keep FOLDER] [TASK...]: each task searched from cold caches, and timed beside peers.
 
-The search runs twice, with and without the structural moves. Both winners, `torch.compile` with max-autotune, the
-vendor's kernel and the ceiling are then timed in turns by `do_bench`. The output is rows of a Markdown table.
+The search runs twice, with and without the structural moves. Both winners, `torch.compile` with max-autotune, Liger,
+the vendor's kernel and the ceiling are then timed in turns by `do_bench`. The output is rows of a Markdown table.
 With --keep the run folders stay, and a knobs-only search that is there already is not repeated.
 """
 
@@ -12,37 +12,32 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from benchmarks.common import cold_run, import_file, interleaved_us
+from benchmarks.peers.libraries import Workload
 from harness import Task, load_task
-from harness.task import UNITS, built_in_tasks
+from harness.task import built_in_tasks
 from harness.verdict import Shape, shape_name
 
-# The others' references are the vendor's kernel already. This one sorts, to settle ties.
-_VENDORS: dict[str, Callable[..., Any]] = {"topk": torch.topk}
-_COLUMNS = ("seed", "knobs only", "khone", "torch.compile", "vendor", "copy_", "added host µs")
+_COLUMNS = ("seed", "knobs only", "khone", "torch.compile", "Liger", "vendor", "copy_", "added host µs")
 
 
 def compare(task: Task, shape: Shape, files: dict[str, Path]) -> dict[str, float]:
     """Each contestant's throughput, and the host time that `best.py` adds to the seed's."""
-    module = import_file(Path(task.path))
-    inputs = module.make_inputs(shape, getattr(torch, task.dtype), "cuda")
-    work, vendor = module.canonical_work(*shape), _VENDORS.get(task.name, module.reference)
-    calls: dict[str, Callable[[], object]] = {
-        name: partial(import_file(path).run, *inputs) for name, path in files.items()
+    workload, is_memory_bound = Workload.of(task, shape), task.metric == "GB/s"
+    field = {name: import_file(path).run for name, path in files.items()}
+    field |= {
+        "vendor": workload.vendor,
+        "Liger": workload.liger(),
+        "torch.compile": is_memory_bound and workload.compiled(),
     }
-    calls["vendor"] = partial(vendor, *inputs)
-    if task.metric == "GB/s":
-        torch.compiler.reset()
-        calls["torch.compile"] = partial(
-            torch.compile(vendor, mode="max-autotune-no-cudagraphs", dynamic=False), *inputs
-        )
-        source = torch.randn(work // 8, device="cuda")
-        calls["copy_"] = partial(torch.empty_like(source).copy_, source)
-    rates = {name: 1e6 * work / us / UNITS[task.metric] for name, us in interleaved_us(calls).items()}
+    calls: dict[str, Callable[[], object]] = {name: partial(at, *workload.inputs) for name, at in field.items() if at}
+    for name in calls:
+        workload.require_right(name, field[name])
+    calls |= {"copy_": workload.copy()} if is_memory_bound else {}
+    rates = {name: workload.rate(us) for name, us in interleaved_us(calls).items()}
     return rates | {"added host µs": host_us(calls["khone"]) - host_us(calls["seed"])}
 
 
@@ -65,7 +60,7 @@ def main(names: list[str], scratch: Path) -> None:
             rates = compare(task, shape, files)
             cells = " | ".join(f"{rates[name]:.0f}" if name in rates else "" for name in _COLUMNS)
             print(f"| {task.name} | {shape_name(shape)} | {cells} | {full.wall_s:.0f} |", flush=True)
-            shares += [rates["khone"] / rates["copy_"]] if "copy_" in rates and task.name not in _VENDORS else []
+            shares += [rates["khone"] / rates["copy_"]] if "copy_" in rates and task.name != "topk" else []
         torch.cuda.empty_cache()
     if shares:
         print(f"{statistics.geometric_mean(shares):.3f} of copy_, by geometric mean over {len(shares)} shapes")

@@ -1,0 +1,1 @@
+"""khone beside the tuners and libraries that its users would otherwise pick."""
