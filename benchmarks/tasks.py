@@ -7,6 +7,8 @@ With --keep the run folders stay, and a knobs-only search that is there already 
 
 import argparse
 import statistics
+import subprocess
+import sys
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -49,13 +51,16 @@ def host_us(call: Callable[[], object]) -> float:
 
 def main(names: list[str], scratch: Path) -> None:
     print(f"| task | shape | {' | '.join(_COLUMNS)} | search s |\n|{' --- |' * (len(_COLUMNS) + 3)}")
-    shares = []
+    shares, knobs = [], scratch / "knobs-only"
+    # One command for them all, since these searches' times are not reported.
+    if missing := [name for name in names if not (knobs / name / "summary.json").exists()]:
+        out = knobs if len(missing) > 1 else knobs / missing[0]
+        command = [sys.executable, "-m", "search.run", *missing, "--knobs-only", "--out", str(out)]
+        subprocess.run(command, stdout=sys.stderr, check=True)
     for task in map(load_task, names):
         full = cold_run(scratch / task.name, task.name)
-        knobs = scratch / f"{task.name}-knobs"
-        if not (knobs / "summary.json").exists():
-            cold_run(knobs, task.name, "--knobs-only")
-        files = {"seed": full.folder / "seed.py", "knobs only": knobs / "best.py", "khone": full.folder / "best.py"}
+        files = {"seed": full.folder / "seed.py", "knobs only": knobs / task.name / "best.py"}
+        files["khone"] = full.folder / "best.py"
         for shape in (tuple(standing["shape"]) for standing in full.summary["shapes"]):
             rates = compare(task, shape, files)
             cells = " | ".join(f"{rates[name]:.0f}" if name in rates else "" for name in _COLUMNS)

@@ -31,7 +31,7 @@ class Options:
     """The seed's file, for `khone export --patch`."""
     profile: Profile = field(default_factory=Profile)
     """Its `run` settings are not read from here: they are for whoever fills in the other fields."""
-    priors: str = "none"
+    priors: str = "auto"
     warm_start: tuple[Path, ...] = ()
     agent: Agent | None = None
     gpus: tuple[int, ...] = ()
@@ -47,6 +47,11 @@ class Options:
             raise UsageError(f"unknown priors {self.priors!r}; choose {' or '.join(PRIORS)}")
         if self.gpus and self.cluster:
             raise UsageError("--gpus names this machine's cards, and --cluster uses other machines; choose one")
+
+    @property
+    def uses_cccl(self) -> bool:
+        """Unless told, only the default sampler does, since the others are baselines."""
+        return self.priors == "cccl" or (self.priors == "auto" and self.sampler is SAMPLERS["evolve"])
 
     def resolved_profile(self, task: Task) -> Profile:
         """What repeats the search's settings. Addresses and agents stay out, since they may hold keys."""

@@ -19,7 +19,7 @@ from taxonomy.vocabulary import Label
 
 
 def space_for(options: Options, task: Task, survey: Survey, seed: str, label: Label) -> Space:
-    profile, wants_priors = options.profile, options.priors == "cccl"
+    profile, wants_priors = options.profile, options.uses_cccl
     algorithm = algorithm_for(seed, *label, task.keywords) if profile.tuning or wants_priors else None
     priors = priors_for(algorithm, survey.card.capability, task.dtype) if algorithm and wants_priors else ()
     return Space(profile.tuning, algorithm, priors, profile.hardware.get("threads"))
@@ -32,7 +32,8 @@ def limits_for(options: Options, task: Task, survey: Survey) -> Limits:
 def first_candidates(seed: Trial, space: Space, lessons: Sequence[Lesson], moves: Sequence[Move]) -> list[Proposal]:
     # Setting knobs under an autotuner would only be overruled.
     by_prior = () if PIN_CONFIG.variants(seed.source) else space.openings(seed.source)
-    sources = {**dict.fromkeys(suggestions(lessons, seed, moves), WARM_START), **dict.fromkeys(by_prior, CCCL)}
+    sources = dict.fromkeys(suggestions(lessons, seed, moves), WARM_START)
+    sources |= {source: CCCL for source in by_prior if source not in sources}
     return [Proposal.of(space.confine(source), seed.shape, move, [seed]) for source, move in sources.items()]
 
 

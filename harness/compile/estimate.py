@@ -9,11 +9,16 @@ from harness.triton_internals import Compiled
 
 _LAUNCH_S = 2e-6
 _MEMORY_LATENCY_S = 0.6e-6
+# A pipelined loop waits for memory about once in so many passes.
+_PIPELINE_DEPTH = 3
 # The hardware starts about one program a clock, however many SMs are free.
 _CLOCKS_PER_PROGRAM = 1.2
 _SCHEDULERS_PER_SM = 4
-_ACCESS = re.compile(r"\b(?:ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
-_MATRIX = re.compile(r"\.m(\d+)n(\d+)k(\d+)")
+# Tiles are read from Triton's IR. In the PTX, threads that outnumber a tile's elements repeat each other's work.
+_ACCESS = re.compile(r"tt\.(?:descriptor_)?(?:load|store) .*?<((?:\d+x)*)(?:!tt\.ptr<)?[a-z]+(\d+)")
+_PRODUCT = re.compile(r"tt\.dot .* : tensor<((?:\d+x)+)[^*]*\* tensor<(?:\d+x)*(\d+)x")
+_LABEL = re.compile(r"(?m)^(\$L__BB\w+):")
+_BRANCH = re.compile(r"bra(?:\.uni)?\s+(\$L__BB\w+)")
 
 
 def resident_programs(launch: Compiled, cubin: Cubin, card: Card) -> int:
@@ -24,18 +29,30 @@ def estimate_us(launch: Compiled, cubin: Cubin, card: Card, work: float, metric:
     """The longest of four limits (the roofline, latency, instruction issue, program starts), softly combined."""
     programs, threads = max(1, math.prod(launch.grid)), 32 * launch.num_warps
     waves = math.ceil(programs / (card.sms * resident_programs(launch, cubin, card)))
-    per_pass: float
     if metric == "GB/s":
         roofline = work / card.bytes_per_s
-        per_pass = threads * sum(int(lanes or 1) * int(bits) // 8 for lanes, bits in _ACCESS.findall(launch.ptx))
+        per_pass = sum(_elements(tile) * int(bits) / 8 for tile, bits in _ACCESS.findall(launch.ttir))
     else:
         roofline = work / card.flops_per_s
-        issuers = launch.num_warps / (4 if "wgmma" in launch.ptx else 1)
-        per_pass = issuers * sum(2 * int(m) * int(n) * int(k) for m, n, k in _MATRIX.findall(launch.ptx))
-    # How many times a program must go through its code to do its share of the work.
+        per_pass = sum(2.0 * _elements(tile) * int(columns) for tile, columns in _PRODUCT.findall(launch.ttir))
+    # How many times a program must go round its loops to do its share of the work.
     passes = max(1.0, work / programs / per_pass) if per_pass else 1.0
-    latency = waves * (1 + passes) * _MEMORY_LATENCY_S
-    issue = programs * launch.num_warps * cubin.instructions * passes / (card.sms * _SCHEDULERS_PER_SM * card.clock_hz)
+    waits = passes / _PIPELINE_DEPTH if "cp.async" in launch.ptx else passes
+    latency = waves * (1 + waits) * _MEMORY_LATENCY_S
+    executed = cubin.instructions * (1 + _share_in_loops(launch.ptx) * (passes - 1))
+    issue = programs * launch.num_warps * executed / (card.sms * _SCHEDULERS_PER_SM * card.clock_hz)
     starts = programs * _CLOCKS_PER_PROGRAM / card.clock_hz
     spilled = programs * threads * cubin.spills * 4 * passes / card.bytes_per_s
     return 1e6 * (_LAUNCH_S + spilled + float(sum(limit**3 for limit in (roofline, latency, issue, starts)) ** (1 / 3)))
+
+
+def _elements(tile: str) -> int:
+    """Of a tile written as `64x32x`."""
+    return math.prod(map(int, tile.split("x")[:-1]))
+
+
+def _share_in_loops(ptx: str) -> float:
+    """Of the instructions. With no branch backwards, all of them count as repeated."""
+    labels = {label[1]: label.start() for label in _LABEL.finditer(ptx)}
+    spans = [(labels.get(branch[1], len(ptx)), branch.start()) for branch in _BRANCH.finditer(ptx)]
+    return min(1.0, sum(ptx.count(";", start, end) for start, end in spans) / max(ptx.count(";"), 1)) or 1.0

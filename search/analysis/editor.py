@@ -66,6 +66,10 @@ class Editor:
         edits = [edit for statement in statements for edit in self._edits(statement)]
         return self._dedented(self._apply(edits, start, end), statements[0])
 
+    def comments_above(self, statement: ast.stmt) -> list[str]:
+        above = self._source[self._with_comments(statement) : self._lines(statement)[0]]
+        return [line.strip() for line in above.splitlines()]
+
     def replace(self, node: Located, text: str) -> None:
         """For a statement, `text` may be several lines, and is not indented."""
         self._touch(node)

@@ -10,6 +10,7 @@ from search.analysis.rewrite import Rewrite
 
 Assignment = ast.Assign | ast.AugAssign | ast.AnnAssign
 _WIDTH = 120
+_INDEX = re.compile(r"\[(:|None),$")
 
 
 def without_dead_code(kernel: Kernel) -> str:
@@ -67,7 +68,7 @@ def with_long_lines_broken(source: str, original: str) -> str:
         ):
             indent = len(line) - len(line.lstrip())
             margin = indent if opened[-1][0] < number else opened[-1][1] if opened[-1][1] < 60 else indent + 8
-            if line[column:].strip()[:1] not in "#)" and margin < column - 20:
+            if line[column:].strip()[:1] not in "#)" and margin < column - 20 and not _INDEX.search(line[:column]):
                 breaks[number] = max(breaks.get(number, (-99, 0, 0)), (-len(opened), column, margin))
     for number, (_, column, margin) in breaks.items():
         line = lines[number - 1]

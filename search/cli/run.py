@@ -49,7 +49,9 @@ def run(
     tolerance: options.Tolerance = None,
     waive: options.Waive = None,
     profile: Annotated[Path | None, typer.Option(help="A YAML file of settings, limits and knob values.")] = None,
-    priors: Annotated[str, typer.Option(help="cccl starts from CUB's tunings; none does not.")] = "none",
+    priors: Annotated[
+        str, typer.Option(help="cccl starts from CUB's tunings, as auto does for evolve; or none.")
+    ] = "auto",
     warm_start: Annotated[
         list[Path] | None, typer.Option(help="Earlier runs whose winners suggest first candidates. Repeatable.")
     ] = None,

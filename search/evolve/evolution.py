@@ -19,12 +19,16 @@ from search.spaces.space import WHOLE, Space
 _RECOMBINE_WEIGHTS = {"crossover": 2.0, "resample": 1.0, "migrate": 2.0}
 _RESAMPLE_CHANCES = {"tile": 0.7, "num_warps": 0.7, "num_stages": 0.2, "hint": 0.2, "count": 0.4}
 _NEWCOMERS_SHARE = 0.3
+# Of the trials that set one parent's knobs. The rest are blind, and find what the forecast has ruled out too soon.
+_FORECAST_SHARE = 0.9
 _DRAWS = 8
 
 
 class Evolution:
     def __init__(self, random: Random, moves: Sequence[Move]) -> None:
-        self._random = random
+        from search.evolve.forecast import Forecast  # NumPy's import would hold up the start of the workers.
+
+        self._random, self._forecast = random, Forecast()
         self._moves = {move.name: move for move in moves}
         self._priors = {move.name: move.weight for move in moves} | _RECOMBINE_WEIGHTS
         self._populations: dict[Shape, Population] = defaultdict(Population)
@@ -45,8 +49,6 @@ class Evolution:
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
-        if trial.status is not Status.OK:
-            return
         move = self._moves.get(trial.move)
         structure, before = self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
         if move and move.structural:
@@ -54,7 +56,13 @@ class Evolution:
         elif trial.move in (AGENT, WARM_START):
             # Nothing says how it differs from its parent.
             structure = (f"{trial.move} {trial.khash}",)
-        self._lineage[trial.trial] = structure, trial.cost
+        cost = trial.cost if trial.status is Status.OK else math.inf
+        if trial.duplicate_of in self._lineage:
+            cost = self._lineage[trial.duplicate_of][1]
+        self._forecast.observe(trial, structure, cost)
+        if trial.status is not Status.OK:
+            return
+        self._lineage[trial.trial] = structure, cost
         if trial.leader:
             self._timed[trial.shape] = trial.launches
         if trial.move == PIN_CONFIG.name and trial.shape not in self._pinned:
@@ -89,8 +97,12 @@ class Evolution:
                 weights[name] = prior * (2 + self._payoff[name]) / (2 + self._tries[name]) / (1 + repeats)
         while weights:
             name = self._random.choices(list(weights), list(weights.values()))[0]
-            if proposal := self._draw(name, parent.trial, shape):
-                if name in self._moves and self._moves[name].structural:
+            is_rewrite = name in self._moves and self._moves[name].structural
+            is_foreseen = (
+                not (is_rewrite or name in ("migrate", "crossover")) and self._random.random() < _FORECAST_SHARE
+            )
+            if proposal := (is_foreseen and self._draw("forecast", parent, shape)) or self._draw(name, parent, shape):
+                if is_rewrite:
                     self._rewrites[shape, parent.structure, name] += 1
                 return proposal
             del weights[name]
@@ -110,9 +122,9 @@ class Evolution:
         self._edits[edits[chosen]] += 1
         return variants[chosen]
 
-    def _draw(self, name: str, parent: Trial, shape: Shape) -> Proposal | None:
-        random, source, parents = self._random, parent.source, [parent]
-        focus = Focus(source, parent.launches, self._timed.get(shape, ()))
+    def _draw(self, name: str, parent: Member, shape: Shape) -> Proposal | None:
+        random, source, parents = self._random, parent.trial.source, [parent.trial]
+        focus = Focus(source, parent.trial.launches, self._timed.get(shape, ()))
         if name in self._moves:
             chosen = self._freshest(source, self._moves[name].variants(source), shape, focus)
             return Proposal.of(chosen, shape, name, parents) if chosen else None
@@ -124,6 +136,8 @@ class Evolution:
             mates = random.choice(elsewhere) if elsewhere and random.random() < 1 / 3 else self._populations[shape]
             parents.append(mates.select(random).trial)
             child = crossover(source, parents[1].source, random, focus.of_site, self._space)
+        elif name == "forecast":
+            child = self._forecast.child(parent, random, focus.of_site, self._space) or source
         elif name == "resample":
             child = resample(source, random, _RESAMPLE_CHANCES, focus.of_site, self._space)
         else:

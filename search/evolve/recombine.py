@@ -12,6 +12,7 @@ from search.spaces.space import WHOLE, Space
 SUMMARIES = {
     "crossover": "take some knob values from a second parent",
     "resample": "draw several knobs afresh",
+    "forecast": "set the knobs as the trials so far suggest",
     "migrate": "try a good candidate of another shape",
 }
 
@@ -22,7 +23,9 @@ Share = Callable[[Site], float]
 
 def crossover(first: str, second: str, random: Random, share: Share = lambda site: 1, space: Space = WHOLE) -> str:
     theirs = knob_values(second)
-    shared = [site for site in _sites(first, space) if site.key in theirs and random.random() < 0.5 * bool(share(site))]
+    shared = [
+        site for site in open_sites(first, space) if site.key in theirs and random.random() < 0.5 * bool(share(site))
+    ]
     return _set(first, {site.key: theirs[site.key] for site in shared if theirs[site.key] in site.choices})
 
 
@@ -30,7 +33,7 @@ def resample(
     source: str, random: Random, chances: dict[str, float], share: Share = lambda site: 1, space: Space = WHOLE
 ) -> str:
     """Draw each site anew with the chance given for its kind."""
-    chosen = [site for site in _sites(source, space) if random.random() < chances[site.kind] * share(site)]
+    chosen = [site for site in open_sites(source, space) if random.random() < chances[site.kind] * share(site)]
     return _set(source, {site.key: space.draw(site, random) for site in chosen})
 
 
@@ -40,7 +43,7 @@ def pinned_at_random(source: str, random: Random) -> str:
     return source
 
 
-def _sites(source: str, space: Space) -> list[Site]:
+def open_sites(source: str, space: Space) -> list[Site]:
     try:
         return tunable(source, narrow=space.narrow)
     except NotApplicable:

@@ -3,6 +3,7 @@
 from search.analysis.errors import NotApplicable
 from search.moves import (
     align,
+    collapse,
     constexpr,
     descriptors,
     dot_accumulate,
@@ -36,6 +37,7 @@ MOVES: list[Move] = [
     loop_settings.PIPELINE,
     loop_settings.UNROLL,
     loop_settings.FLATTEN,
+    collapse.COLLAPSE,
     whole_row.WHOLE_ROW,
     tile_row.TILE_ROW,
     reuse_loads.REUSE_LOADS,

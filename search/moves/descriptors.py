@@ -3,14 +3,16 @@
     tl.load(a_ptr + rows[:, None] * K + ks[None, :], mask, 0.0)   ->   a_desc.load([pid * BM, k])
 
 Valid for a 2-D tile that is a window on a strided matrix, masked by that matrix's bounds and padded with zeros. The
-host guards it: one stride must be 1, and the others and the address multiples of 16 bytes. On older cards Triton
-compiles descriptors back to pointers.
+host guards it: one stride must be 1, and the others and the address multiples of 16 bytes. Where a loop picks the
+matrix, as a convolution's taps do, its count becomes one more axis. On older cards Triton compiles descriptors back to
+pointers.
 """
 
 import ast
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from search.analysis.editor import ATOM, PRODUCT, SUM, bracket
 from search.analysis.errors import NotApplicable
@@ -23,6 +25,8 @@ from search.analysis.tidy import without_dead_code
 from search.moves.structural import structural
 
 _ONE = Polynomial.of(1)
+# A descriptor has at most five axes. One that picks the matrix had no bound, so it gets the largest.
+_MOST_STACKS, _UNBOUNDED = 3, 2**31 - 1
 _SCRATCH = """def {name}(size, alignment, stream):
     return {torch}.empty(size, dtype={torch}.int8, device="cuda")"""
 
@@ -45,6 +49,8 @@ class _Window:
     transposed: bool
     after: ast.stmt | None
     """The last statement that the base depends on."""
+    stacks: tuple[_Axis, ...]
+    """The leading axes, of which a tile takes one entry."""
 
 
 @structural("descriptors", "load and store tiles through tensor descriptors (TMA)", weight=5, retune=True)
@@ -89,20 +95,52 @@ def _window(kernel: Kernel, host: Host, access: Access) -> _Window | None:
         return None
     if inner.stride != _ONE and str(inner.stride) not in kernel.parameters:
         return None
-    # A descriptor is too slow to make in the loop that uses it.
-    named = [index.nodes[atom] for atom in address.atoms if atom in index.nodes]
-    loop = next((node for node in kernel.program.ancestors(access.call) if isinstance(node, ast.For | ast.While)), None)
-    is_tile_loop = isinstance(loop, ast.For) and kernel.follows_program(loop.iter) and len(kernel.loops) > 1
-    counters = {other.counter for other in kernel.loops} & address.atoms
-    if loop and not is_tile_loop and (counters or any(kernel.flow.varies_in(node, loop) for node in named)):
+    stacks = [_stack(kernel, index, address, atom) for atom in _moving(kernel, index, address, access)]
+    if not all(stacks) or len(stacks) > (_MOST_STACKS if is_load else 0):
         return None
+    for stack in filter(None, stacks):
+        address -= stack.offset * stack.stride
     if inner.offset and not index.is_multiple(inner.offset, inner.size):
         return None
+    named = [index.nodes[atom] for atom in address.atoms if atom in index.nodes]
     named += [index.nodes[atom] for axis in axes for atom in axis.extent.atoms if atom in index.nodes]
     writes = [write for node in named for name in ast.walk(node) for write in kernel.flow.reaching.get(name, ())]
     statements = [kernel.flow.statement(write) for write in writes if isinstance(write, ast.Name)]
     after = max(statements, key=lambda statement: statement.lineno, default=None)
-    return _Window(access, tensors.pop(), address, outer, inner, transposed, after)
+    return _Window(access, tensors.pop(), address, outer, inner, transposed, after, tuple(filter(None, stacks)))
+
+
+def _moving(kernel: Kernel, index: Index, address: Polynomial, access: Access) -> list[str]:
+    """The address's atoms that change from step to step. A descriptor is too slow to make for each."""
+    loops = [node for node in kernel.program.ancestors(access.call) if isinstance(node, ast.For | ast.While)]
+    if len(kernel.loops) > 1:
+        # A program that loops over whole tiles can afford one for each.
+        loops = list(takewhile(lambda at: not (isinstance(at, ast.For) and kernel.follows_program(at.iter)), loops))
+    counters = {loop.counter for loop in kernel.loops if loop.node in loops}
+    return [
+        atom
+        for atom in sorted(address.atoms)
+        if atom in counters
+        or (atom in index.nodes and any(kernel.flow.varies_in(index.nodes[atom], at) for at in loops))
+    ]
+
+
+def _stack(kernel: Kernel, index: Index, address: Polynomial, atom: str) -> _Axis | None:
+    count = Polynomial.of(atom)
+    stride = address.where(lambda product: atom in product).divided(count)
+    if not (stride and stride.atoms <= kernel.parameters.keys() and all(factor > 0 for _, factor in stride.terms)):
+        return None
+    is_usable = atom in index.nodes and _counts_up(kernel, index.nodes[atom])
+    return _Axis(_ONE, count, Polynomial.of(_UNBOUNDED), stride) if is_usable else None
+
+
+def _counts_up(kernel: Kernel, node: ast.expr) -> bool:
+    """Whether it is a loop's count from 0, or a digit of one. Below 0 a descriptor would give zeros."""
+    node = kernel.flow.resolve(node)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
+        return _counts_up(kernel, node.left)
+    loops = [loop for loop in kernel.loops if loop.node.target is kernel.flow.write(node)]
+    return any(kernel.integer(loop.start) == 0 and (kernel.integer(loop.step) or 1) > 0 for loop in loops)
 
 
 def _guess_unit(host: Host, axis: _Axis) -> int:
@@ -117,7 +155,8 @@ def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> st
     for window in windows:
         outer, inner, access = window.outer, window.inner, window.access
         name = edit.fresh(re.sub(r"(?i)_?ptr$", "", window.tensor).lower() + "_desc")
-        layout = f"[{outer.extent}, {inner.extent}], [{outer.stride}, 1], [{outer.size}, {inner.size}]"
+        axes = [*window.stacks, outer, replace(inner, stride=_ONE)]
+        layout = ", ".join(_listed(getattr(axis, part) for axis in axes) for part in ("extent", "stride", "size"))
         made = f"{name} = {edit.tl}.make_tensor_descriptor({_address(edit, window)}, {layout})"
         if window.after and hasattr(window.after, "body"):
             edit.before(window.after.body[0], made)
@@ -125,9 +164,10 @@ def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> st
             edit.after(window.after, made)
         else:
             edit.before(edit.body[0], made)
-        at, flip = f"[{_offset(edit, outer)}, {_offset(edit, inner)}]", ".T" * window.transposed
+        at, flip = _listed(_offset(edit, axis) for axis in axes), ".T" * window.transposed
         if access.op == "load":
-            edit.replace(access.call, f"{name}.load({at}){flip}")
+            flat = f".reshape({outer.size}, {inner.size})" * bool(window.stacks)
+            edit.replace(access.call, f"{name}.load({at}){flat}{flip}")
         elif access.value:
             edit.replace(access.call, f"{name}.store({at}, {edit.of(access.value, ATOM if flip else 0)}{flip})")
     allocator = edit.fresh("descriptor_scratch")
@@ -138,6 +178,10 @@ def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> st
     if any(len(kernel.again(source).flow.writes[w.tensor]) > 1 for w in windows if w.after):
         raise NotApplicable("a pointer argument is advanced for another use")
     return source
+
+
+def _listed(values: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, values))}]"
 
 
 def _address(edit: Rewrite, window: _Window) -> str:
@@ -168,7 +212,7 @@ def _condition(edit: Rewrite, host: Host, windows: list[_Window]) -> str:
         if window.inner.stride != _ONE:
             tests.append(f"{edit.on_host(host, str(window.inner.stride))} == 1")
         tests.append(f"{tensor}.data_ptr() % 16 == 0")
-        steps = [window.outer.stride]
+        steps = [window.outer.stride, *(stack.stride for stack in window.stacks)]
         for product, factor in (window.base - Polynomial.of(window.tensor)).terms:
             steps.append(Polynomial(((tuple(atom for atom in product if atom in parameters), abs(factor)),)))
         for step in (step for step in steps if step is steps[0] or step.divided(steps[0]) is None):

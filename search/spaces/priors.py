@@ -12,7 +12,7 @@ from search.analysis.kernel import kernels
 from search.analysis.operations import REDUCTIONS, SCANS
 from search.spaces.tunings import SHIPPED, space_of
 
-PRIORS = ("none", "cccl")
+PRIORS = ("auto", "none", "cccl")
 HINTS: dict[str, str | None] = {"LOAD_DEFAULT": None, "LOAD_CA": ".ca", "LOAD_CG": ".cg", "LOAD_CS": "evict_first"}
 """`LOAD_LDG` is missing, since Triton has no way to ask for the read-only cache."""
 

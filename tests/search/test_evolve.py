@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -6,9 +7,12 @@ import pytest
 from harness import Status
 from search import khash
 from search.evolve import SAMPLERS, Proposal
+from search.evolve.forecast import Forecast
+from search.evolve.population import Member
 from search.moves import MOVES, allowed
 from search.record.trial import Trial
-from search.source.sites import knob_values
+from search.source.sites import knob_values, with_knobs
+from search.spaces.space import WHOLE
 from tests.gallery.exhibit import TASKS
 from tests.support import SEED
 
@@ -28,6 +32,7 @@ def search(name, seed, count):
     for number in range(count):
         latency = cost(proposal.source)
         trial = Trial(number, **vars(proposal), khash="", status=Status.OK, latency_us=latency, leader=latency < best)
+        trial = replace(trial, knobs=knob_values(proposal.source))
         best = min(best, latency)
         trials.append(trial)
         sampler.observe(trial)
@@ -42,6 +47,21 @@ def test_evolution_finds_the_floor_and_records_lineage(seed):
     for trial in trials[1:]:
         assert trial.generation == 1 + max(trials[parent].generation for parent in trial.parents)
     assert any(trial.move == "crossover" and len(trial.parents) == 2 for trial in trials)
+
+
+def test_the_forecast_heads_away_from_failures_and_does_not_repeat_itself():
+    forecast, random = Forecast(), Random(0)
+
+    def trial(tile):
+        source = with_knobs(SEED, {"BLOCK": tile})
+        made = vars(Proposal(source, SHAPE, "tile"))
+        return Trial(0, **made, khash="", status=Status.OK, latency_us=10, knobs=knob_values(source))
+
+    for tile, latency in ((256, math.inf), (512, 30), (1024, 10), (2048, 9)):
+        forecast.observe(trial(tile), (), latency)
+    children = [forecast.child(Member(trial(1024), ()), random, lambda site: 1, WHOLE) for _ in range(10)]
+    assert len(set(children)) == 10
+    assert all(knob_values(child)["BLOCK"] >= 1024 for child in children)
 
 
 @pytest.mark.parametrize("name", SAMPLERS)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -232,6 +233,22 @@ def test_a_recorded_space_is_whole_and_replays_alike(space_file):
     (row,) = json.loads(done.stdout)
     assert (list(row["trials"]), row["timed"]) == (["evolve", "evolve + cccl", "evolve + warm start"], False)
     assert khone("spaces", "replay", TASKS / "relu/task.py").returncode == 2
+
+
+def test_evolution_needs_fewer_trials_than_random_draws_on_a_space_from_an_h100():
+    space = load_recorded(Path(__file__).parents[2] / "benchmarks/recorded/layernorm.parquet")
+    evolve, uniform = (
+        sum(trials_to_optimum(space, SAMPLERS[name], at) for at in range(5)) for name in ("evolve", "random")
+    )
+    assert 3 * evolve < uniform
+
+
+@pytest.mark.parametrize(
+    ("sampler", "priors", "uses"),
+    [("evolve", "auto", True), ("evolve", "none", False), ("random", "auto", False), ("random", "cccl", True)],
+)
+def test_priors_are_on_for_the_default_sampler_alone(tmp_path, sampler, priors, uses):
+    assert Options(tmp_path, sampler=SAMPLERS[sampler], priors=priors).uses_cccl is uses
 
 
 def test_rank_correlation_is_of_ranks(space_file):

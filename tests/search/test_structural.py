@@ -23,6 +23,8 @@ CHAINS = [
     ("sum/pointer_walk", "pin_config while_to_for vector_accumulator whole_row"),
     ("matmul", "drop_masks descriptors tile_run constexpr flatten"),
     ("matmul/strided", "align descriptors persistent grouped flatten dot_accumulate"),
+    ("conv2d", "collapse drop_masks descriptors constexpr persistent"),
+    ("conv2d/three_loops", "descriptors collapse collapse drop_masks"),
     ("attention", "constexpr drop_masks exp2 reciprocal"),
     ("attention/transposed_keys", "descriptors exp2 reciprocal persistent"),
 ]
@@ -136,6 +138,16 @@ def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
         ("softmax/persistent", "persistent", (), "already"),
         ("relu/autotuned", "rows", (), "pin_config"),
         ("row_max/kernel", "rows", (), "two axes"),
+        ("conv2d", "collapse", ("range(0, C,", "range(0, C - tap,"), "changes a bound"),
+        ("conv2d", "collapse", ("range(9)", "range(1, 9)"), "from 0"),
+        ("conv2d", "collapse", ("dh = tap // 3 - 1", "acc *= 2\n        dh = tap // 3 - 1"), "more often"),
+        ("conv2d", "collapse", ("dh = tap // 3 - 1", "h = h + 1\n        dh = tap // 3 - 1"), "h carries over"),
+        (
+            "conv2d",
+            "collapse",
+            ("acc += tl.dot(x, weights)", "acc += tl.dot(x, weights)\n            dw += 1"),
+            "dw carries",
+        ),
         (
             "matmul",
             "descriptors",
@@ -146,6 +158,26 @@ def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
 )
 def test_a_move_refuses_where_it_would_be_wrong(name, move, change, says):
     assert says in MOVE[move].why_not(edited(SOURCE[name], *change))
+
+
+@pytest.mark.parametrize(
+    ("update", "orders"),
+    [
+        ("acc += tl.dot(x, weights)", 2),
+        ("acc = tl.dot(x, weights, acc)", 2),
+        ("acc = tl.dot(x, weights, acc * 0.5)", 1),
+        ("acc += tl.dot(x, weights) * acc", 1),
+        ("acc += tl.dot(x, weights)\n            tl.store(y_ptr, 0.0)", 1),
+    ],
+)
+def test_collapsed_loops_swap_only_around_a_plain_sum(update, orders):
+    assert len(MOVE["collapse"].apply(edited(SOURCE["conv2d"], "acc += tl.dot(x, weights)", update))) == orders
+
+
+def test_a_loop_s_count_becomes_an_axis_of_a_descriptor_only_if_it_is_never_negative():
+    assert "w_desc.load([tap, " in moved("conv2d", "descriptors")
+    for change in (("range(9)", "range(-4, 5)"), ("+ tap * C", "- tap * C")):
+        assert "w_desc" not in moved(edited(SOURCE["conv2d"], *change), "descriptors")
 
 
 def test_only_a_real_guard_is_seen_through():
