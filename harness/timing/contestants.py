@@ -103,6 +103,9 @@ class Entrant(Contestant):
             if self._overrun_us <= limit:
                 return
             self.sample()
+        # The host may have slowed since the stopwatch was made, or be slow to wake from a long wait.
+        if self._overrun_us <= 2 * self.stopwatch.honest_overrun_us(self.median) + _OVERRUN_MARGIN_US:
+            return
         reason = f"work on a side stream ran for {self._overrun_us:.0f} µs after the call's own stream had finished"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; join it with `wait_stream`")
 

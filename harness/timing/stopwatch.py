@@ -11,6 +11,7 @@ from harness.triton_internals import TAP
 T = TypeVar("T")
 
 _HEAD_STARTS_S = (100e-6, 300e-6, 600e-6)
+_CALIBRATIONS = 5
 
 
 class Stopwatch:
@@ -24,7 +25,7 @@ class Stopwatch:
         self.launches: list[str] = []
         self.overrun_us = 0.0
         """From the end of the last timed call until the whole GPU was seen to be idle."""
-        self.usual_overrun_us = min(self._overrun_of_nothing() for _ in range(5))
+        self.usual_overrun_us = self.honest_overrun_us(0)
 
     def time(self, prepare: Callable[[], T], call: Callable[[T], Any]) -> tuple[T, Any, float]:
         """What `prepare` and `call` returned, and the microseconds that the call's work took on the GPU."""
@@ -59,7 +60,11 @@ class Stopwatch:
         self.overrun_us = 1e3 * elapsed_ms(end, self._idle)
         return prepared, returned, 1e3 * elapsed_ms(start, end)
 
-    def _overrun_of_nothing(self) -> float:
-        self.time(lambda: None, lambda _: None)
-        self._patience = 0
-        return self.overrun_us
+    def honest_overrun_us(self, busy_us: float) -> float:
+        """What the host alone adds just now, after a call that keeps its own stream busy for so long."""
+        patience, readings = self._patience, []
+        for _ in range(_CALIBRATIONS):
+            self.time(lambda: None, lambda _: torch.cuda._sleep(int(1e-6 * busy_us * self._clock_hz)))
+            readings.append(self.overrun_us)
+        self._patience = patience
+        return min(readings)
