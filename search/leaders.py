@@ -39,6 +39,8 @@ class Leaders:
         self._passed: set[str] = set()
         self.contests = 0
         """How many duels or gates are under way."""
+        self.challengers = 0
+        """How many trials are in a contest, or wait for one."""
         self.seeds: dict[Shape, Trial] = {}
         self.best: dict[Shape, Trial] = {}
 
@@ -53,17 +55,22 @@ class Leaders:
 
     async def challenge(self, trial: Trial, record: Callable[[Trial], Trial]) -> Trial:
         """Record a trial, as the leader if it earns that. A shape's challengers go one at a time, fastest first."""
-        if self._looks_faster(trial):
+        if not self._looks_faster(trial):
+            return record(trial)
+        self.challengers += 1
+        try:
             async with self._turns[trial.shape].take(rank=trial.cost):
-                if self._looks_faster(trial):
-                    began = time.monotonic()
-                    self.contests += 1
-                    try:
-                        trial = replace(await self._contest(trial), gate_s=time.monotonic() - began)
-                    finally:
-                        self.contests -= 1
-                return record(trial)
-        return record(trial)
+                return record(await self._timed_contest(trial) if self._looks_faster(trial) else trial)
+        finally:
+            self.challengers -= 1
+
+    async def _timed_contest(self, trial: Trial) -> Trial:
+        began = time.monotonic()
+        self.contests += 1
+        try:
+            return replace(await self._contest(trial), gate_s=time.monotonic() - began)
+        finally:
+            self.contests -= 1
 
     def _looks_faster(self, trial: Trial) -> bool:
         leader = self.best.get(trial.shape)

@@ -151,7 +151,7 @@ class Loop:
             while True:
                 # The sampler is the quicker, and would use up the run's trials before the guest had its say.
                 kept = min(guest.rows_wanted, self._limit / 2) if guest and beside else 0
-                while len(flying) < max(2, self.harness.parallelism * 3 // 2) and (started := self._start(kept)):
+                while len(flying) < self._lanes() and (started := self._start(kept)):
                     flying.add(started)
                     # Proposing takes a while, and a worker's reply should not wait for a run of proposals.
                     await asyncio.sleep(0)
@@ -172,6 +172,11 @@ class Loop:
 
     def has_room(self) -> bool:
         return self.recorder.count < self._limit
+
+    def _lanes(self) -> int:
+        """Early on most trials are challengers, and the GPU would idle while their gates compile."""
+        usual = max(2, self.harness.parallelism * 3 // 2)
+        return usual + min(usual, self.leaders.challengers) * self.harness.survey.timed
 
     async def _hashed(self, proposal: Proposal, said: Exchange | None) -> Trial:
         digest, knobs, hash_s = await self.harness.aside(fingerprint, proposal.source)

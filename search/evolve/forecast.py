@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +19,11 @@ from search.source.sites import TRITON_DEFAULTS, Site, Value, with_knobs
 from search.spaces.space import Space
 
 Setting = Mapping[str, Value]
-Array = NDArray[np.float64]
+Array = NDArray[np.floating[Any]]
 
 # Together under 100, the size from which LAPACK starts threads that would fight the compile workers for cores.
 _REMEMBERED, _IN_FLIGHT = 72, 24
-_DRAWS = 160
+_DRAWS = 100
 _CHANCES = {"tile": 0.6, "num_warps": 0.6, "num_stages": 0.4, "count": 0.4, "hint": 0.2}
 _STEP_CHANCE = 0.7
 # How far apart two settings are, in length scales.
@@ -85,42 +86,38 @@ def _changes(sites: Sequence[Site], random: Random, share: Share, space: Space) 
 
 
 def _effective(sites: Sequence[Site], setting: Setting) -> tuple[Value, ...]:
-    return tuple(setting.get(site.key) or TRITON_DEFAULTS.get(site.kind) for site in sites)
+    return tuple([setting.get(site.key) or TRITON_DEFAULTS.get(site.kind) for site in sites])
 
 
 class _Map:
     """Coordinates for settings: the logarithm of each size, and of each kernel's elements a thread; then the hints."""
 
     def __init__(self, sites: Sequence[Site], parent: Trial) -> None:
-        self._sizes = [site for site in sites if site.kind != "hint"]
+        sizes = [site for site in sites if site.kind != "hint"]
         self._hints = [site for site in sites if site.kind == "hint"]
         # A size that the file computes is known from the launch.
         ran = {(at.kernel, name): value for at in parent.launches for name, value in at.constants.items()}
-        self._unset = [ran.get((at.kernel, at.name)) or TRITON_DEFAULTS.get(at.kind, 1024) for at in self._sizes]
+        self._sizes = [(at, ran.get((at.kernel, at.name)) or TRITON_DEFAULTS.get(at.kind, 1024)) for at in sizes]
         signs = {"tile": 1, "num_warps": -1}
         self._loads = [
-            [signs.get(site.kind, 0) * (site.kernel == kernel) for site in self._sizes]
-            for kernel in dict.fromkeys(site.kernel for site in self._sizes if site.kind == "tile")
+            [signs.get(site.kind, 0) * (site.kernel == kernel) for site in sizes]
+            for kernel in dict.fromkeys(site.kernel for site in sizes if site.kind == "tile")
         ]
 
-    def gaps(self, first: Sequence[_Point], second: Sequence[_Point]) -> tuple[Array, Array]:
-        """For each pair: the gap along each coordinate, and the whole distance."""
-        sizes = _PER_DOUBLING * (self._logs(first)[:, None] - self._logs(second)[None])
-        hints = _PER_HINT * (self._codes(first)[:, None] != self._codes(second)[None])
-        loads = np.einsum("abd,kd->abk", sizes, np.reshape(self._loads, (len(self._loads), len(self._sizes))))
-        names = sorted({name for point in (*first, *second) for name in point.structure})
-        ours, theirs = (np.array([[name in at.structure for name in names] for at in side]) for side in (first, second))
-        rewrites = _PER_REWRITE**2 * (ours[:, None] != theirs[None]).sum(-1)
-        distance = np.sqrt((sizes**2).sum(-1) + (hints**2).sum(-1) + rewrites)
-        return np.abs(np.concatenate([sizes, hints, loads], axis=-1)), distance
-
-    def _logs(self, points: Sequence[_Point]) -> Array:
-        sizes = list(zip(self._sizes, self._unset, strict=True))
-        rows = [[at.setting.get(site.key) or unset for site, unset in sizes] for at in points]
-        return np.log2(np.array(rows, dtype=float))
-
-    def _codes(self, points: Sequence[_Point]) -> NDArray[np.int64]:
-        return np.array([[hash(at.setting.get(site.key)) for site in self._hints] for at in points], dtype=np.int64)
+    def compare(self, points: Sequence[_Point], count: int) -> tuple[Array, Array]:
+        """The covariance and the distance between each point and each of the first `count`."""
+        sizes = [[at.setting.get(site.key) or unset for at in points] for site, unset in self._sizes]
+        logs = _PER_DOUBLING * np.log2(np.array(sizes, np.float32).reshape(-1, len(points)))
+        hints = [[hash(at.setting.get(site.key)) for at in points] for site in self._hints]
+        names = sorted({name for point in points for name in point.structure})
+        rewrites = [[name in at.structure for at in points] for name in names]
+        gaps = [np.abs(row[:, None] - row[:count]) for row in logs]
+        gaps += [np.float32(_PER_HINT) * (row[:, None] != row[:count]) for row in np.array(hints)]
+        others = [np.float32(_PER_REWRITE) * (row[:, None] != row[:count]) for row in np.array(rewrites)]
+        distance = np.sqrt(sum(gap * gap for gap in gaps + others))
+        gaps += [np.abs(row[:, None] - row[:count]) for row in (np.array(at, np.float32) @ logs for at in self._loads)]
+        # Half of a knob's effect is taken to hold whatever the others are.
+        return (_matern(distance) + sum(map(_matern, gaps)) / len(gaps)) / 2, distance
 
 
 def _scores(
@@ -128,10 +125,9 @@ def _scores(
 ) -> Array:
     """Lowest for the option most worth a trial. Those that were `asked` for count as explored, whatever they gave."""
     tried, count = known + asked, len(known)
-    gaps, distance = space.gaps(tried + options, [*tried, parent])
-    # Half of a knob's effect is taken to hold whatever the others are.
-    covariance = ((_matern(distance) + _matern(gaps).mean(-1)) / 2)[:, :-1]
-    among, across = covariance[: len(tried)] + _NOISE * np.eye(len(tried)), covariance[len(tried) :]
+    covariance, distance = space.compare([*tried, parent, *options], len(tried) + 1)
+    among = covariance[: len(tried), :-1] + _NOISE * np.eye(len(tried))
+    across = covariance[-len(options) :, :-1].astype(float)
     costs = np.array([point.cost for point in known])
     slack = np.log(np.minimum(costs / min(costs.min(), parent.cost), _WORST_RATIO) - 1 + _LEAST_GAP)
     slack = (slack - slack.mean()) / (slack.std() + 0.1)
@@ -139,7 +135,7 @@ def _scores(
     explained = (np.einsum("ot,tu->ou", across, np.linalg.inv(among)) * across).sum(-1)
     doubt = np.sqrt(np.maximum(1 - explained, 0))
     luck = np.array([random.gauss(_OPTIMISM, _JITTER) for _ in options])
-    scores: Array = mean - luck * doubt + _PULL_TO_PARENT * distance[len(tried) :, -1]
+    scores: Array = mean - luck * doubt + _PULL_TO_PARENT * distance[-len(options) :, -1]
     return scores
 
 
