@@ -22,7 +22,7 @@ _LEVELS: list[tuple[type[ast.AST], ...]] = [
     (ast.USub, ast.UAdd, ast.Invert),
     (ast.Pow,),
 ]
-AND, SUM, PRODUCT, ATOM = 6, 8, 9, len(_LEVELS)
+NOT, AND, SUM, PRODUCT, ATOM = 2, 6, 8, 9, len(_LEVELS)
 
 
 def _level(node: ast.AST) -> int:

@@ -115,6 +115,13 @@ class Kernel(Operations):
     def fed_by(self, node: ast.AST, *names: str) -> bool:
         return not self.flow.feeds(node).isdisjoint(self.calls(*names))
 
+    def scaled(self, node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
+        """The tile and the scalar in `tile * scalar`, either way round."""
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and self.shape(node):
+            orders = ((node.left, node.right), (node.right, node.left))
+            return next(((tile, scalar) for tile, scalar in orders if self.shape(scalar) == ()), None)
+        return None
+
     def has_effect(self, node: ast.AST) -> bool:
         return bool(self.calls("helper", "inline_asm_elementwise", "debug_barrier", *WRITES, within=node))
 

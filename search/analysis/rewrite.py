@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from search.analysis.editor import PRODUCT, Editor, indented
+from search.analysis.editor import NOT, PRODUCT, Editor, bracket, indented
 from search.analysis.errors import NotApplicable
 from search.analysis.host import Host
 from search.analysis.kernel import Kernel
-from search.source.edits import Edit
+from search.source.edits import Edit, Text
 from search.source.inert import is_bare_string
 from search.source.program import FALLBACK
 from search.source.scopes import default_of
@@ -141,7 +141,17 @@ class Rewrite(Editor):
     def guard(
         self, launches: Sequence[Host], condition: Callable[[Host], str], setup: Callable[[Host], list[str]]
     ) -> None:
-        """Launch the rewritten kernel where a condition holds, and a copy of the old one elsewhere. Call it last."""
+        """Launch the rewritten kernel where a condition holds, and a copy of the old one elsewhere. Call it last.
+
+        Launches that an earlier rewrite has guarded keep their one fallback, behind both conditions.
+        """
+        tests = {host: condition(host) for host in launches}
+        earlier = {host: guard for host, test in tests.items() if (guard := _earlier_guard(host, test))}
+        if len(earlier) == len(launches):
+            for host, guard in earlier.items():
+                self._narrow(guard, tests[host])
+                self.before(host.statement, *setup(host))
+            return
         kernel, old = self.kernel, Editor(self.kernel.program, self.kernel.text)
         name = self.fresh(kernel.name + FALLBACK)
         copy = re.sub(rf"\bdef\s+{kernel.name}\b", f"def {name}", old.statement(kernel.function), count=1)
@@ -152,9 +162,40 @@ class Rewrite(Editor):
                 raise NotApplicable(f"the launch on line {host.call.lineno} is part of a larger statement")
             old.replace(host.call.func.value, name)
             _freeze(old, host)
-            test, lines = condition(host), setup(host)
-            new = self.nested(f"if {test}:", "\n".join([*lines, self.statement(host.statement)]))
+            body = "\n".join([*setup(host), self.statement(host.statement)])
+            new = self.nested(f"if {self._laid_out(tests[host])}:", body)
             self.replace(host.statement, f"{new}\n{self.nested('else:', old.statement(host.statement))}")
+
+    def _narrow(self, guard: ast.If, test: str) -> None:
+        text = self.kernel.text
+        both = self._laid_out(f"({text.of(guard.test)})", test).replace("\n", "\n" + self.indent(guard))
+        self.splice(guard, Edit(text.span(guard)[0], text.source.index(":", text.span(guard.test)[1]), f"if {both}"))
+
+    def _laid_out(self, *tests: str) -> str:
+        """All of the tests, with no term twice, and a line for each where there are several."""
+        first, *others = dict.fromkeys(term for test in tests for term in _conjuncts(test))
+        lines = "".join(f"{self.unit}{line}\n" for line in [first, *(f"and {term}" for term in others)])
+        return f"(\n{lines})" if others else first
+
+
+def _earlier_guard(host: Host, test: str) -> ast.If | None:
+    """The `if` between this launch and its fallback, provided that the test means there what it does at the launch."""
+    program = host.kernel.program
+    match guard := program.parent[host.statement]:
+        case ast.If(_, [*steps, last], [ast.Expr(ast.Call(ast.Subscript(other)))]):
+            is_guard = last is host.statement and ast.unparse(other).startswith(host.kernel.name + FALLBACK)
+            is_guard &= host.kernel.text.of(guard).startswith("if")
+            names = (node for step in steps for node in ast.walk(step) if isinstance(node, ast.Name))
+            changed = {name.id for name in names if not isinstance(name.ctx, ast.Load)}
+            return guard if is_guard and changed.isdisjoint(re.findall(r"\w+", test)) else None
+    return None
+
+
+def _conjuncts(test: str) -> list[str]:
+    match tree := ast.parse(test, mode="eval").body:
+        case ast.BoolOp(ast.And(), terms):
+            return [bracket(Text(test).of(term), NOT) for term in terms]
+    return [bracket(Text(test).of(tree), NOT)]
 
 
 def host_cdiv(whole: str, part: str) -> str:

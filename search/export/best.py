@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.outline import Outline, written
+from search.export.lean import with_cdiv_spelled_out
 from search.source.edits import Edit, Text
 from search.source.inert import is_bare_string, is_main_guard
 from search.source.program import Program
@@ -43,7 +44,10 @@ def compose(seed: str, winners: Sequence[Winner], entry: str, header: Sequence[s
     sections.append(_dispatcher(files, entry + general, table, _unused("_WINNERS", taken)))
     end = original.end_of(original.needed[-1])
     edits = [*original.renames({entry}, general), Edit(end, end, "".join(f"\n\n\n{text}" for text in sections))]
-    return with_header(original.text.apply(edits), header)
+    source = original.text.apply(edits)
+    first = original.text.source.count("\n", 0, end) + 2
+    added = range(first, first + source.count("\n") - seed.count("\n"))
+    return with_header(with_cdiv_spelled_out(source, added), header)
 
 
 def with_header(source: str, header: Sequence[str]) -> str:

@@ -170,14 +170,22 @@ def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> st
             edit.replace(access.call, f"{name}.load({at}){flat}{flip}")
         elif access.value:
             edit.replace(access.call, f"{name}.store({at}, {edit.of(access.value, ATOM if flip else 0)}{flip})")
-    allocator = edit.fresh("descriptor_scratch")
-    edit.define(_SCRATCH.format(name=allocator, torch=edit.module("torch")))
-    setup = [f"{edit.module('triton')}.set_allocator({allocator})"]
+    setup = []
+    if not all(map(_has_allocator, launches)):
+        allocator = edit.fresh("descriptor_scratch")
+        edit.define(_SCRATCH.format(name=allocator, torch=edit.module("torch")))
+        setup = [f"{edit.module('triton')}.set_allocator({allocator})"]
     edit.guard(launches, lambda host: _condition(edit, host, windows), lambda host: setup)
     source = without_dead_code(kernel.again(edit.result()))
     if any(len(kernel.again(source).flow.writes[w.tensor]) > 1 for w in windows if w.after):
         raise NotApplicable("a pointer argument is advanced for another use")
     return source
+
+
+def _has_allocator(host: Host) -> bool:
+    block, program = host.kernel.block_of(host.statement), host.kernel.program
+    steps = (step.value for step in block[: block.index(host.statement)] if isinstance(step, ast.Expr))
+    return "triton.set_allocator" in map(program.called, steps)
 
 
 def _listed(values: Iterable[object]) -> str:
@@ -217,5 +225,4 @@ def _condition(edit: Rewrite, host: Host, windows: list[_Window]) -> str:
             steps.append(Polynomial(((tuple(atom for atom in product if atom in parameters), abs(factor)),)))
         for step in (step for step in steps if step is steps[0] or step.divided(steps[0]) is None):
             tests.append(f"{bracket(edit.on_host(host, str(step)), PRODUCT)} * {tensor}.element_size() % 16 == 0")
-    first, *others = dict.fromkeys(tests)
-    return "(\n" + "".join(f"{edit.unit}{line}\n" for line in [first, *(f"and {test}" for test in others)]) + ")"
+    return " and ".join(tests)

@@ -30,7 +30,7 @@ def EXP2(kernel: Kernel) -> Iterator[str]:
     unit, edit = _Unit(kernel), Rewrite(kernel)
     for call in calls:
         unit.spread(kernel.operands(call)[0])
-    folds = unit.is_closed() and any(_scale(kernel, leaf) for leaf in unit.leaves)
+    folds = unit.is_closed() and any(map(kernel.scaled, unit.leaves))
     for node in reversed(kernel.nodes):
         if folds and isinstance(node, ast.expr):
             if node not in unit.carriers and kernel.flow.reaching.get(node, frozenset()) & unit.writes:
@@ -47,16 +47,9 @@ def _constant(edit: Rewrite, name: str) -> str:
     return edit.constant(name, f"{edit.tl}.constexpr({_CONSTANTS[name]!r})")
 
 
-def _scale(kernel: Kernel, node: ast.expr) -> ast.expr | None:
-    """The scalar in `tile * scalar`."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and kernel.shape(node):
-        return next((side for side in (node.right, node.left) if kernel.shape(side) == ()), None)
-    return None
-
-
 def _scaled(edit: Rewrite, node: ast.expr) -> str:
-    if isinstance(node, ast.BinOp) and (scale := _scale(edit.kernel, node)):
-        tile = node.left if scale is node.right else node.right
+    if factors := edit.kernel.scaled(node):
+        tile, scale = factors
         return f"{edit.of(tile, PRODUCT)} * ({edit.of(scale, PRODUCT)} * {_constant(edit, 'LOG2E')})"
     return f"{edit.of(node, PRODUCT)} * {_constant(edit, 'LOG2E')}"
 

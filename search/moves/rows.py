@@ -146,6 +146,8 @@ class _Batch:
         width = next((value for name in self.widths if name in kernel.parameters and (value := host.given(name))), None)
         rows = str(_ROWS[size] if self.widths else _ELEMENTS[size] // 4)
         if width and kernel.program.constant(width) is None:
+            if isinstance(width, ast.Call) and kernel.flow.is_inside(width, host.call):
+                edit.replace(width, edit.named_on_host(host, edit.fresh("width"), edit.of(width)))
             rows = f"max(1, {_ELEMENTS[size]} // {edit.of(width, PRODUCT + 1)})"
         edit.before(host.statement, f"{self.rows} = {rows}")
         sizes[self.axis] = host_cdiv(count, self.rows)

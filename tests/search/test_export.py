@@ -89,6 +89,16 @@ def test_winners_share_what_they_did_not_change():
     assert compose(SEED, winners, "run", []).count("@triton.jit") == 1
 
 
+def test_a_winner_s_host_code_divides_by_itself_and_the_seed_s_is_left_alone():
+    calls = "triton.cdiv(n - 1, 1 + 2) * 2, -triton.cdiv(triton.cdiv(n, 2), 2 * 2), triton.cdiv(n, len('ab'))"
+    kernel = "@triton.jit\ndef kernel(n):\n    return triton.cdiv(n, 0)\n"
+    seed = f"import triton\n{kernel}def run(n):\n    return {calls}, kernel\n"
+    source = compose(seed, [Winner(seed.replace("n, 0", "n, 1"), (21,), "")], "run", [])
+    assert (source.count("triton.cdiv"), source.count(calls)) == (5 + 2, 1)
+    exec(source.replace("@triton.jit", ""), names := {})
+    assert names["run"](21)[:3] == names["run_general"](21)[:3] == (14, -3, 11)
+
+
 @pytest.mark.parametrize("style", SAVED)
 def test_git_applies_the_patch_to_the_file_as_it_was_saved(tmp_path, style):
     path = tmp_path / "my kernels" / "k ü.py"

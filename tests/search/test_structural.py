@@ -25,7 +25,8 @@ CHAINS = [
     ("matmul/strided", "align descriptors persistent grouped flatten dot_accumulate"),
     ("conv2d", "collapse drop_masks descriptors constexpr persistent"),
     ("conv2d/three_loops", "descriptors collapse collapse drop_masks"),
-    ("attention", "constexpr drop_masks exp2 reciprocal"),
+    ("attention", "descriptors late_scale exp2 tile_run"),
+    ("attention", "constexpr drop_masks exp2 late_scale reciprocal"),
     ("attention/transposed_keys", "descriptors exp2 reciprocal persistent"),
 ]
 
@@ -98,6 +99,36 @@ def test_tuning_never_reaches_the_fallback():
     assert "BLOCK_M=64" in fallback
 
 
+def test_guards_share_one_fallback():
+    source = moved(MOVE["descriptors"].apply(SOURCE["matmul"])[1], "tile_run descriptors")
+    assert [source.count(text) for text in ("def matmul_kernel_fallback", "set_allocator", "c.data_ptr()")] == [1, 1, 1]
+    for moves in ("late_scale descriptors", "descriptors late_scale"):
+        source = moved("attention", moves)
+        assert [source.count(text) for text in ("def attention_kernel_f", " > 0", "q.data_ptr()")] == [1, 1, 1]
+        assert max(map(len, source.split("\n"))) <= 120
+
+
+def test_a_guard_on_what_changes_after_the_first_gets_its_own_fallback():
+    source = edited(moved("attention", "late_scale"), " > 0:\n", " > 0:\n        q = q.clone()\n")
+    source = moved(source, "descriptors")
+    assert source.index("q.clone()") < source.index("q.data_ptr()")
+
+
+def test_a_late_scale_keeps_the_result_however_it_is_spelt_and_whatever_its_sign():
+    keys, seed = SOURCE["attention/transposed_keys"], SOURCE["attention"]
+    spellings = {
+        "added mask": edited(keys, "-1e30", 'float("-inf")'),
+        "in place": edited(seed, "k)) * scale", "k))\n        scores *= scale"),
+        "computed": edited(seed, "k)) * scale", "k)) * (1.0 / tl.sqrt(float(D)))"),
+        "negative": edited(seed, "(q, k, v, out, N, D**-0.5", "(q, k, v, out, N, -(D**-0.5)", "dot(q,", "dot(-q,"),
+    }
+    assert_right(TASK["attention"], {name: moved(source, "late_scale") for name, source in spellings.items()}, "cpu")
+
+
+def test_a_width_that_rows_needs_is_computed_once():
+    assert moved("rope", "rows").count("next_power_of_2") == 1
+
+
 def test_moves_open_new_knobs():
     opened = knob_values(moved("matmul", "persistent grouped unroll pipeline"))
     assert opened.items() >= {"programs_per_sm": 1, "group": 8, "loop1_unroll": 2, "loop1_stages": 3}.items()
@@ -140,6 +171,16 @@ def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
         ("row_max/kernel", "rows", (), "two axes"),
         ("conv2d", "collapse", ("range(0, C,", "range(0, C - tap,"), "changes a bound"),
         ("conv2d", "collapse", ("range(9)", "range(1, 9)"), "from 0"),
+        ("attention/transposed_keys", "late_scale", (), "infinities alone"),
+        ("attention", "late_scale", ("k)) * scale", "k)) * -scale"), "above zero"),
+        ("attention", "late_scale", ("k)) * scale", "k)) * (scale - 1)"), "above zero"),
+        (
+            "attention",
+            "late_scale",
+            ("new_max = ", "if N > 9:\n            scores = k\n        new_max = "),
+            "not always",
+        ),
+        ("attention", "late_scale", ("p = tl.exp", "scores /= 2\n        p = tl.exp"), "in place"),
         ("conv2d", "collapse", ("dh = tap // 3 - 1", "acc *= 2\n        dh = tap // 3 - 1"), "more often"),
         ("conv2d", "collapse", ("dh = tap // 3 - 1", "h = h + 1\n        dh = tap // 3 - 1"), "h carries over"),
         (
