@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from types import ModuleType
 from typing import Any
 
@@ -57,11 +58,14 @@ def import_file(path: Path) -> ModuleType:
 
 
 def interleaved_us(calls: Mapping[str, Callable[[], object]], rounds: int = 5, each_ms: int = 20) -> dict[str, float]:
-    """The median of `triton.testing.do_bench` medians, with the calls taking turns."""
+    """The median of `triton.testing.do_bench` medians, with the calls taking turns.
+
+    Each round has its own order, because a card that a matrix kernel has just heated is slower for the next.
+    """
     from triton.testing import do_bench
 
     readings: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
+    for turn in range(rounds):
+        for name, call in Random(turn).sample(list(calls.items()), len(calls)):
             readings[name].append(1e3 * do_bench(call, warmup=2, rep=each_ms, return_mode="median"))
     return {name: statistics.median(values) for name, values in readings.items()}

@@ -39,7 +39,7 @@ def compare(task: Task, shape: Shape, files: dict[str, Path]) -> dict[str, float
     for name in calls:
         workload.require_right(name, field[name])
     calls |= {"copy_": workload.copy()} if is_memory_bound else {}
-    rates = {name: workload.rate(us) for name, us in interleaved_us(calls).items()}
+    rates = {name: workload.rate(us) for name, us in interleaved_us(calls, 5 if is_memory_bound else 15).items()}
     return rates | {"added host µs": host_us(calls["khone"]) - host_us(calls["seed"])}
 
 
