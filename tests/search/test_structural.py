@@ -14,6 +14,8 @@ from tests.mutants import KERNELS, STRUCTURAL, chain, judge, singles
 MOVE = {move.name: move for move in MOVES}
 SOURCE = {exhibit.name.removeprefix("seed/"): exhibit.source for exhibit in KERNELS}
 TASK = {exhibit.name.removeprefix("seed/"): exhibit.task for exhibit in KERNELS}
+SOURCE["conv2d/unrolled"] = edited(SOURCE["conv2d/three_loops"], "s in range(3)", "s in tl.static_range(3)")
+TASK["conv2d/unrolled"] = TASK["conv2d"]
 # The chains that win on an H100, and others in which a move opens the way for the next.
 CHAINS = [
     ("rmsnorm", "whole_row rows constexpr drop_masks"),
@@ -25,6 +27,8 @@ CHAINS = [
     ("matmul/strided", "align descriptors persistent grouped flatten dot_accumulate"),
     ("conv2d", "collapse drop_masks descriptors constexpr persistent"),
     ("conv2d/three_loops", "descriptors collapse collapse drop_masks"),
+    ("conv2d/unrolled", "constexpr roll collapse"),
+    ("matmul/strided", "transpose transpose constexpr"),
     ("attention", "descriptors late_scale exp2 tile_run"),
     ("attention", "constexpr drop_masks exp2 late_scale reciprocal"),
     ("attention/transposed_keys", "descriptors exp2 reciprocal persistent"),
@@ -125,6 +129,17 @@ def test_a_late_scale_keeps_the_result_however_it_is_spelt_and_whatever_its_sign
     assert_right(TASK["attention"], {name: moved(source, "late_scale") for name, source in spellings.items()}, "cpu")
 
 
+def test_a_transposed_access_turns_its_mask_and_its_value_too():
+    source = edited(
+        SOURCE["matmul/strided"],
+        *("om * m[:, None]", "om * (m % M)[:, None]"),
+        *("mask=depth[None, :] < K - step * TK", "mask=depth < K - step * TK"),
+    )
+    variants = MOVE["transpose"].apply(source)
+    assert [variant.count("tl.trans") for variant in variants] == [2, 3, 3]
+    assert_right(TASK["matmul"], dict(enumerate(variants)), "cpu")
+
+
 def test_a_width_that_rows_needs_is_computed_once():
     assert moved("rope", "rows").count("next_power_of_2") == 1
 
@@ -171,6 +186,9 @@ def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
         ("row_max/kernel", "rows", (), "two axes"),
         ("conv2d", "collapse", ("range(0, C,", "range(0, C - tap,"), "changes a bound"),
         ("conv2d", "collapse", ("range(9)", "range(1, 9)"), "from 0"),
+        ("conv2d/unrolled", "roll", ("x + s - 1", "x - 1 if s == 0 else x + s - 1"), "at compile time"),
+        ("conv2d/unrolled", "roll", ("(m[:, None] < total) &", "(ix[:, None] < total) &"), "read after"),
+        ("conv2d/three_loops", "transpose", (), "no 2-D"),
         ("attention/transposed_keys", "late_scale", (), "infinities alone"),
         ("attention", "late_scale", ("k)) * scale", "k)) * -scale"), "above zero"),
         ("attention", "late_scale", ("k)) * scale", "k)) * (scale - 1)"), "above zero"),
