@@ -1,4 +1,4 @@
-"""Everything that reaches past Triton's public API. CI tests it on the oldest and the newest supported release."""
+"""What khone reads and taps behind Triton's public API. CI tests it on the oldest release and on a new one."""
 
 import itertools
 import math
@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,7 +24,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction, KernelInterface
 
-from harness.candidate.libdevice import FUNCTIONS
+from harness import triton_repairs
 from harness.card import Card
 from harness.compile.build import Configs
 from harness.verdict import Status
@@ -83,8 +82,8 @@ def preload() -> None:
     cache.triton_key()
     compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
     if triton.knobs.runtime.interpret:
-        _repair_interpreter()
-        _supply_libdevice()
+        triton_repairs.repair_interpreter()
+        triton_repairs.supply_libdevice()
 
 
 def device_card() -> Card:
@@ -296,77 +295,6 @@ def _host_values(meta: dict[str, Any]) -> dict[str, Any]:
         name: value.handle.data.item() if isinstance(value, tl.tensor) and value.dtype.is_int() else value
         for name, value in meta.items()
     }
-
-
-def _repair_interpreter() -> None:
-    """Make the interpreter agree with a GPU on bfloat16 and TF32, and run on NumPy 2.4."""
-    import ml_dtypes
-    from triton.runtime import interpreter
-
-    builder, handle = interpreter.InterpreterBuilder, interpreter.TensorHandle
-    numpy_dtype, patch_tensor = interpreter._get_np_dtype, interpreter._patch_lang_tensor
-    cast, convert, dot, total = (
-        builder.cast_impl,
-        builder.create_fp_to_fp,
-        builder.create_dot,
-        interpreter.ReduceOps.sum,
-    )
-    bfloat16 = np.dtype(ml_dtypes.bfloat16)
-
-    def index_scalars(tensor: Any, scope: Any) -> None:
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-    def cast_bfloat16(otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        def method(self: Any, source: Any, to: Any, *rounding: Any) -> Any:
-            types = (source.dtype.scalar, to.scalar)
-            if tl.bfloat16 not in types:
-                return otherwise(self, source, to, *rounding)
-            if any(kind.is_fp8() for kind in types):
-                wide = (
-                    method(self, source, tl.float32) if types[0].is_bf16() else convert(self, source, tl.float32, None)
-                )
-                return otherwise(self, wide, to, *rounding) if types[0].is_bf16() else method(self, wide, to)
-            return handle(source.data.astype(np.float32).astype(interpreter._get_np_dtype(to)), to.scalar)
-
-        return method
-
-    def tensor_core_dot(self: Any, a: Any, b: Any, accumulator: Any, precision: Any, *rest: Any) -> Any:
-        if a.data.dtype == bfloat16:
-            a, b = (handle(operand.data.astype(np.float32), tl.float32) for operand in (a, b))
-        elif a.data.dtype == np.float32 and precision.name == "TF32":
-            # Tensor cores ignore the low 13 bits of the mantissa.
-            a, b = (handle((x.data.view(np.int32) & ~0x1FFF).view(np.float32), tl.float32) for x in (a, b))
-        return dot(self, a, b, accumulator, precision, *rest)
-
-    def tree_sum(self: Any, tensor: Any) -> Any:
-        # NumPy would add bfloat16 values one by one and stall at 256; a GPU adds them in a tree.
-        if tensor.handle.data.dtype != bfloat16:
-            return total(self, tensor)
-        wide = np.sum(tensor.handle.data, axis=self.axis, keepdims=self.keep_dims, dtype=np.float32)
-        return self.to_tensor(np.asarray(wide).astype(bfloat16), tensor.dtype)
-
-    interpreter._get_np_dtype = lambda kind: bfloat16 if kind.scalar == tl.bfloat16 else numpy_dtype(kind)
-    interpreter._patch_lang_tensor = index_scalars
-    interpreter.ReduceOps.sum = tree_sum
-    builder.get_bf16 = lambda self, value: handle(np.array([value], dtype=bfloat16), tl.bfloat16)
-    builder.cast_impl, builder.create_fp_to_fp = cast_bfloat16(cast), cast_bfloat16(convert)
-    builder.create_dot = tensor_core_dot
-
-
-def _supply_libdevice() -> None:
-    from triton.language.extra import cuda, libdevice
-    from triton.runtime import interpreter
-
-    def call(function: Callable[..., Any], *operands: Any) -> Any:
-        tensors = [interpreter.interpreter_semantic.to_tensor(operand) for operand in operands]
-        data = np.asarray(function(*(tensor.handle.data for tensor in tensors)))
-        kind = tl.int1 if data.dtype == bool else tensors[0].dtype
-        handle = interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(kind)), kind)
-        return tl.tensor(handle, tl.block_type(kind, list(data.shape)) if any(t.shape for t in tensors) else kind)
-
-    for module in (libdevice, cuda.libdevice):
-        vars(module).update({name: partial(call, FUNCTIONS[name]) for name in FUNCTIONS.keys() & vars(module)})
 
 
 _COMPILING = "raised while compiling"
