@@ -1,4 +1,4 @@
-"""python -m benchmarks.scale: how many GPU workers one driver keeps busy. It is a simulation, and needs no GPU.
+"""python -m benchmarks.scale [WORKERS...]: how many GPU workers one driver keeps busy. It is a simulation, and needs no GPU.
 
 The driver, the sampler, the study and the trace are real. Each simulated worker has 14 compile workers and one judge,
 which wait as long as the real ones take on an H100 and answer with made-up times.
@@ -6,6 +6,7 @@ which wait as long as the real ones take on an H100 and answer with made-up time
 
 import asyncio
 import gc
+import sys
 import tempfile
 import time
 import zlib
@@ -60,12 +61,12 @@ class Simulated:
         pass
 
 
-async def main(scratch: Path) -> None:
+async def main(scratch: Path, counts: list[int]) -> None:
     task = load_task("rmsnorm")
     with Harness(task, "cpu", fleet=Machine("cpu")) as real:
         await real.start()
     print("| simulated workers | judged a second | busy judges |\n| --- | --- | --- |")
-    for workers in (1, 2, 4, 8):
+    for workers in counts:
         fleet = Simulated(workers, real.survey)
         driver = Driver(task, str(task.seed), Options(scratch / str(workers), time=_RUN_S))
         driver.harness = Harness(task, fleet=fleet)
@@ -79,4 +80,4 @@ async def main(scratch: Path) -> None:
 if __name__ == "__main__":
     gc.set_threshold(20_000)  # As the command does.
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(Path(folder)))
+        asyncio.run(main(Path(folder), list(map(int, sys.argv[1:])) or [1, 2, 4, 8]))

@@ -25,9 +25,10 @@ from search.evolve.openings import pinned_seeds
 from search.evolve.sampler import AGENT
 from search.evolve.warm import lessons_in
 from search.extras import require
-from search.finish import Summary, best_source, settle, standings
+from search.finish import best_source, settle, standings
 from search.options import Options
 from search.record.folder import RunFolder
+from search.record.summary import Summary
 from search.record.trial import Trial
 from search.source.scopes import parse
 

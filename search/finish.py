@@ -1,76 +1,23 @@
 """The end of a run: `best.py` through the full gate as one file, then timed beside the seed and the baselines."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from harness import Figures, Harness, Verdict
 from harness.outline import Outline
-from harness.verdict import Shape, shape_name
+from harness.verdict import shape_name
 from search.evolve.sampler import AGENT
 from search.export.best import Winner, compose
 from search.export.header import gain_lines, setting_lines
 from search.leaders import Leaders
+from search.record.summary import Standing, Summary, standing_from
 from search.record.trial import Trial
 from search.source.scopes import parse
-from search.source.sites import Value
+
+__all__ = ["Standing", "Summary", "best_source", "confirm", "settle", "standing_from", "standings"]
 
 _ROUNDS = 30
 _LEAST_GAIN = 0.005
-
-
-@dataclass(frozen=True)
-class Standing:
-    """One shape's result. After an interruption the figures are the trials' own, and the baselines are missing."""
-
-    shape: Shape
-    trial: int
-    knobs: dict[str, Value]
-    seed: Figures
-    best: Figures
-    eager: Figures | None = None
-    ceiling: Figures | None = None
-
-    @property
-    def gain(self) -> float:
-        """The seed's time over the winner's; by estimate if nothing was timed."""
-        before, after = (figures.latency_us or figures.estimate for figures in (self.seed, self.best))
-        return before / after if before and after else 1.0
-
-
-@dataclass(frozen=True)
-class Summary:
-    task: str
-    metric: str
-    folder: str
-    stopped: str
-    """`trials`, `time`, `converged`, `interrupted` or `failed`."""
-    device: str = ""
-    timed: bool = False
-    verified: bool = False
-    """Whether `best.py` passed the full gate as one file."""
-    status: str = "ok"
-    reason: str = ""
-    trials: int = 0
-    statuses: dict[str, int] = field(default_factory=dict)
-    elapsed_s: float = 0.0
-    versions: dict[str, str] = field(default_factory=dict)
-    shapes: tuple[Standing, ...] = ()
-    improved: bool = False
-    """Whether anything beat the seed beyond noise. If not, `best.py` is the seed."""
-    notes: tuple[str, ...] = ()
-    tolerance: float | None = None
-    waive: tuple[str, ...] = ()
-    """With `tolerance`: what would admit a seed that failed."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-def standing_from(stored: dict[str, Any]) -> Standing:
-    """From `summary.json`."""
-    parts = {name: Figures(**part) for name in ("seed", "best", "eager", "ceiling") if (part := stored[name])}
-    return Standing(tuple(stored["shape"]), stored["trial"], stored["knobs"], **parts)
 
 
 def best_source(harness: Harness, leaders: Leaders, seed: str, confirmed: Sequence[Standing] = ()) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,9 @@ _PASSED = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "TRITON_LIBCUDA_PATH", "TRITON_PTXAS_PATH"),
 )
 _ROOT = Path(__file__).resolve().parents[2]
+_PR_SET_PDEATHSIG = 1
+# Looked up now, since a child may call it between fork and exec.
+_PRCTL = ctypes.CDLL(None).prctl
 
 
 def worker_environment(interpret: bool, added: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -39,6 +43,10 @@ def worker_path() -> list[str]:
         if entry == _ROOT or not (entry in script and (entry == Path.cwd() or (entry / "harness.py").exists()))
     ]
     return list(map(str, [*kept, _ROOT]))
+
+
+def die_with_parent() -> None:
+    _PRCTL(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def has_cuda_driver() -> bool:

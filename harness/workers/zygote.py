@@ -1,6 +1,5 @@
 """The process that imports torch once and forks the workers. It never touches CUDA or a candidate."""
 
-import ctypes
 import gc
 import os
 import select
@@ -12,9 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from harness.workers.environment import die_with_parent
 from harness.workers.wire import Exited, Started, pack
-
-_PR_SET_PDEATHSIG = 1
 
 
 def main(descriptor: int) -> NoReturn:
@@ -63,7 +61,7 @@ def _fork(role: str, channel: socket.socket, others: list[socket.socket]) -> int
         from harness.workers import serve
 
         os.setpgid(0, 0)
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
         for other in others:

@@ -1,7 +1,6 @@
 """`--agent COMMAND`: the prompt on its stdin, the proposal on its stdout. No shell is involved."""
 
 import asyncio
-import ctypes
 import os
 import shlex
 import shutil
@@ -9,15 +8,14 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
-from functools import partial
 from typing import IO
 
 from harness import Status, UsageError
 from harness.source import MAX_BYTES
+from harness.workers.environment import die_with_parent
 from search.agent.voice import Reply
 
 _POLL_S = 0.05
-_PR_SET_PDEATHSIG = 1
 # Agents log their work on stderr, and a long job's log is large.
 _MOST_LOG_BYTES = 256 << 20
 
@@ -38,10 +36,9 @@ class Command:
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             stdin.write(prompt.encode())
             stdin.seek(0)
-            follow_driver = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
             try:
                 process = subprocess.Popen(
-                    self._words, stdin=stdin, stdout=stdout, stderr=stderr, process_group=0, preexec_fn=follow_driver
+                    self._words, stdin=stdin, stdout=stdout, stderr=stderr, process_group=0, preexec_fn=die_with_parent
                 )
             except OSError as error:
                 return Reply("", self._name, status=Status.CRASH, reason=f"it could not start: {error}", is_final=True)

@@ -20,8 +20,8 @@ from search.cli.jobs import jobs, scores, scores_line
 from search.cli.tables import console, print_summary
 from search.driver import Driver, Options
 from search.evolve import SAMPLERS
-from search.finish import Summary
 from search.moves import allowed
+from search.record.summary import Summary
 from search.spaces.profile import Profile, load_profile
 
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from harness import Figures, Verdict
 from harness.verdict import shape_name
 from search.export.header import NO_GAIN
-from search.finish import Standing, Summary
+from search.record.summary import Standing, Summary
 
 _STOPPED = {
     "trials": "reached --trials",

@@ -10,8 +10,8 @@ from harness.source import read_source
 from search.export.best import with_header
 from search.export.header import gain_lines, split_header
 from search.export.patch import patch
-from search.finish import standing_from
 from search.record.folder import RunFolder
+from search.record.summary import standing_from
 
 
 @dataclass(frozen=True)

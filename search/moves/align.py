@@ -16,7 +16,7 @@ from search.analysis.index import Index, is_spellable, lanes
 from search.analysis.kernel import Kernel
 from search.analysis.operations import HINTS
 from search.analysis.rewrite import Rewrite
-from search.moves.constexpr import can_be_constexpr
+from search.analysis.values import can_be_constexpr
 from search.moves.structural import structural
 
 

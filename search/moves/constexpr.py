@@ -12,21 +12,8 @@ from collections.abc import Iterator
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite
+from search.analysis.values import can_be_constexpr
 from search.moves.structural import structural
-
-
-def can_be_constexpr(kernel: Kernel, name: str) -> bool:
-    """A constant cannot be assigned to, and has none of a tensor's methods."""
-    if name not in kernel.parameters:
-        return False
-    hint = kernel.parameters[name].annotation
-    if len(kernel.flow.writes[name]) > 1 or (hint and not kernel.is_constexpr(name) and ast.unparse(hint) != "int"):
-        return False
-    if any("do_not_specialize" in ast.unparse(decorator) for decorator in kernel.function.decorator_list):
-        return False
-    owners = [node.value for node in kernel.nodes if isinstance(node, ast.Attribute)]
-    names = [{node.id for node in ast.walk(owner) if isinstance(node, ast.Name)} for owner in owners]
-    return not any(name in used and used <= kernel.parameters.keys() for used in names)
 
 
 def _is_size(kernel: Kernel, read: ast.Name, indexing: set[ast.AST]) -> bool:

@@ -15,7 +15,7 @@ from search.analysis.host import Host, ceiling, hosts
 from search.analysis.index import Bound, Index, is_guarded
 from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite
-from search.moves.constexpr import can_be_constexpr
+from search.analysis.values import can_be_constexpr
 from search.moves.structural import structural
 
 

@@ -16,7 +16,7 @@ from search.analysis.errors import NotApplicable
 from search.analysis.host import hosts
 from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite
-from search.moves.reuse_loads import value_number
+from search.analysis.values import value_number
 from search.moves.structural import structural
 
 _GROUP = 8

@@ -16,6 +16,7 @@ from search.analysis.index import Index
 from search.analysis.kernel import Access, Kernel
 from search.analysis.rewrite import Rewrite
 from search.analysis.tidy import without_dead_code
+from search.analysis.values import value_number
 from search.moves.structural import structural
 
 
@@ -33,16 +34,6 @@ def with_loads_reused(kernel: Kernel) -> str:
             source = without_dead_code(kernel.again(_reuse(kernel, first, second)))
             return with_loads_reused(kernel.again(source))
     return kernel.text.source
-
-
-def value_number(kernel: Kernel, node: ast.AST | None) -> object:
-    """Equal for expressions in one block that must have the same value."""
-    node = kernel.flow.resolve(node) if isinstance(node, ast.expr) else node
-    if node is None or node in kernel.flow.reaching or kernel.op(node) in ("load", "helper"):
-        return kernel.flow.reaching.get(node, node) if node else None
-    fields = [value for _, value in ast.iter_fields(node)]
-    parts = [part for value in fields for part in (value if isinstance(value, list) else [value])]
-    return type(node), *(value_number(kernel, part) if isinstance(part, ast.AST) else part for part in parts)
 
 
 def _is_repeat(kernel: Kernel, first: Access, second: Access) -> bool:

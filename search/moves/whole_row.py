@@ -17,7 +17,8 @@ from search.analysis.index import Index
 from search.analysis.kernel import Kernel, Loop
 from search.analysis.rewrite import Rewrite
 from search.analysis.tidy import substitute_zero, without_dead_code
-from search.moves.reuse_loads import value_number, with_loads_reused
+from search.analysis.values import value_number
+from search.moves.reuse_loads import with_loads_reused
 from search.moves.structural import any_of, structural
 
 # An SM has 65,536 registers, and the row needs room to work beside it.

@@ -20,8 +20,8 @@ from harness.leniency import Leniency
 from harness.outline import DEFAULT_ENTRY, Outline
 from harness.source import inspect_source, read_source
 from search.driver import Driver, Options
-from search.finish import Summary
 from search.moves import allowed
+from search.record.summary import Summary
 from search.source.scopes import parse
 from search.tuning.extract import extract
 

@@ -1,0 +1,30 @@
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["taxonomy", "harness", "search"]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for layer in LAYERS
+    for path in (ROOT / layer).rglob("*.py")
+}
+
+
+def imports_of(path):
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            found |= {name if name in MODULES else node.module for name in names}
+    return found & MODULES.keys()
+
+
+def test_imports_run_one_way_and_have_no_cycle():
+    graph = {name: imports_of(path) for name, path in MODULES.items()}
+    assert "harness.client" in graph["harness"]
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
+    layer = {name: LAYERS.index(name.partition(".")[0]) for name in MODULES}
+    assert [(name, used) for name in graph for used in graph[name] if layer[used] > layer[name]] == []
