@@ -1,4 +1,4 @@
-"""python -m benchmarks.scale [WORKERS...]: how many GPU workers one driver keeps busy. It is a simulation, and needs no GPU.
+"""python -m benchmarks.scale [WORKERS...]: how many GPU workers one driver keeps busy, simulated with no GPU.
 
 The driver, the sampler, the study and the trace are real. Each simulated worker has 14 compile workers and one judge,
 which wait as long as the real ones take on an H100 and answer with made-up times.
