@@ -125,11 +125,16 @@ class Driver:
         has_limit = options.trials is not None or options.time is not None
         self._loop = loop = self._resumed_loop(go_on=has_limit)
         self._phase = "judging the seed"
-        if failed := await self._plant(loop):
+        configs = await self.harness.configs(self.seed)
+        await self.harness.compile_configs(self.seed, configs)
+        pinned = pinned_seeds(self.seed, configs) if configs else []
+        if failed := await self._plant(loop, pinned):
             self.summary = self._failed(failed, "the seed")
             return
         for first in loop.leaders.seeds.values():
-            loop.openings.add(steering.first_candidates(first, loop.space, lessons, options.moves))
+            # An autotuner would overrule any knob that was set under it.
+            base = replace(first, source=pinned[0]) if pinned and first.source == self.seed else first
+            loop.openings.add(steering.first_candidates(base, loop.space, lessons, options.moves))
         self._phase = "searching"
         default = _DEFAULT_LIMIT_S[self.task.metric] if survey.timed else _UNTIMED_LIMIT_S
         # An agent may take minutes over one reply, so its cap on calls ends the run instead.
@@ -169,12 +174,9 @@ class Driver:
         random.seed(f"{options.random_seed} {recorder.count}")
         return loop
 
-    async def _plant(self, loop: "Loop") -> Verdict | None:
+    async def _plant(self, loop: "Loop", pinned: list[str]) -> Verdict | None:
         """Judge the seed. Returns its verdict if it fails, with what would admit it."""
         harness, seed = self.harness, self.seed
-        configs = await harness.configs(seed)
-        await harness.compile_configs(seed, configs)
-        pinned = pinned_seeds(seed, configs) if configs else []
         # An autotuner's benchmark takes seconds and changes no result, so a pinned seed is the quicker to ask.
         await fit_to_seed(harness, next(iter(pinned), seed), exactly=not any(at.lossy for at in self.options.moves))
         if not loop.has_room():

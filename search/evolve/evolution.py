@@ -9,7 +9,7 @@ from harness.verdict import Launch, Shape, Status
 from search.evolve.focus import Focus
 from search.evolve.population import Member, Population, Structure
 from search.evolve.recombine import crossover, resample
-from search.evolve.sampler import AGENT, WARM_START, Proposal
+from search.evolve.sampler import AGENT, CCCL, WARM_START, Proposal
 from search.moves import Move
 from search.moves.knob import knob_moves
 from search.moves.pin_config import PIN_CONFIG
@@ -68,7 +68,9 @@ class Evolution:
         if trial.move == PIN_CONFIG.name and trial.shape not in self._pinned:
             # Every child of a file with an autotuner would pay for its benchmark again.
             self._pinned.add(trial.shape)
-            self._populations[trial.shape] = Population()
+            earlier, self._populations[trial.shape] = self._populations[trial.shape].members, Population()
+            for member in (member for member in earlier if member.trial.move in (CCCL, WARM_START)):
+                self._populations[trial.shape].add(member, needs_tuning=False)
         is_new = trial.move in ("migrate", AGENT) or bool(move and move.retune)
         self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
         # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.

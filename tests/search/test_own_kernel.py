@@ -68,6 +68,7 @@ def test_computed_configs_are_the_first_population_and_no_trial_goes_to_an_idle_
     rows = load_trace(tuned[0] / "run").to_pylist()
     knobs = [json.loads(row["knobs"]) for row in rows if row["move"] == "pin_config"]
     assert sorted((at["TILE"], at["relu_kernel.num_warps"]) for at in knobs) == [(32, 1), (64, 2), (256, 8)]
+    assert "cccl" in {row["move"] for row in rows}
     idle = AGENTS[AGENTS.index("def copy_kernel") : AGENTS.index("def fast_relu")]
     for row in rows[1:]:
         assert "@triton.autotune" not in row["source"]
