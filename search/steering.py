@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from harness import Task
 from harness.task import Survey
 from search.evolve import Proposal
+from search.evolve.focus import Focus
 from search.evolve.sampler import CCCL, WARM_START
 from search.evolve.warm import Lesson, suggestions
 from search.moves import Move
@@ -30,8 +31,9 @@ def limits_for(options: Options, task: Task, survey: Survey) -> Limits:
 
 
 def first_candidates(seed: Trial, space: Space, lessons: Sequence[Lesson], moves: Sequence[Move]) -> list[Proposal]:
+    share = Focus(seed.source, seed.launches).of_site
     # Setting knobs under an autotuner would only be overruled.
-    by_prior = () if PIN_CONFIG.variants(seed.source) else space.openings(seed.source)
+    by_prior = () if PIN_CONFIG.variants(seed.source) else space.openings(seed.source, share)
     sources = dict.fromkeys(suggestions(lessons, seed, moves), WARM_START)
     sources |= {source: CCCL for source in by_prior if source not in sources}
     return [Proposal.of(space.confine(source), seed.shape, move, [seed]) for source, move in sources.items()]

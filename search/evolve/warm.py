@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.verdict import Shape, shape_from
+from search.evolve.focus import Focus
 from search.moves import MOVES, Move
 from search.moves.knob import fits
 from search.record.trial import Trial
@@ -51,20 +52,22 @@ def suggestions(lessons: Sequence[Lesson], seed: Trial, moves: Sequence[Move]) -
     found: dict[str, None] = {}
     for lesson in kin[: 2 * _MOST]:
         is_whole = lesson.seed_khash == seed.khash and by_name.keys() >= set(lesson.rewrites)
-        found[lesson.source if is_whole else _imitation(lesson, seed.source, by_name)] = None
+        found[lesson.source if is_whole else _imitation(lesson, seed, by_name)] = None
     return [source for source in found if source != seed.source][:_MOST]
 
 
-def _imitation(lesson: Lesson, source: str, moves: dict[str, Move]) -> str:
+def _imitation(lesson: Lesson, seed: Trial, moves: dict[str, Move]) -> str:
     """The lesson's rewrites where they apply, then its sizes: by name, or else by their order in the kernel."""
-    for name in lesson.rewrites:
-        source = next(iter(moves[name].variants(source) if name in moves else ()), source)
+    source = seed.source
+    for name in (name for name in lesson.rewrites if name in moves):
+        source = max(moves[name].variants(source), key=Focus(source, seed.launches).of_variant, default=source)
     values: dict[str, Value] = {}
+    share = Focus(source, seed.launches).of_site
     for kind in ("tile", "num_warps", "num_stages", "count"):
         ours, theirs = ([site for site in sites(text) if site.kind == kind] for text in (source, lesson.source))
         for site, by_order in zip(ours, theirs if len(theirs) == len(ours) else [None] * len(ours), strict=True):
             twin: Site | None = next((other for other in theirs if other.name == site.name), by_order)
-            if twin and twin.value is not None and twin.value in site.choices:
+            if twin and twin.value is not None and twin.value in site.choices and share(site):
                 values[site.key] = twin.value
     return with_knobs(source, values) if fits(source, values) else str(source)
 

@@ -1,7 +1,7 @@
 """The values that a run may give each knob, and those it should try first."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 from typing import Any, get_args
@@ -63,9 +63,9 @@ class Space:
         changes = zip(variant.sites, variant.values, strict=False)
         return math.prod(self._weight(site, value) / self._weight(site, effective(site)) for site, value in changes)
 
-    def openings(self, source: str) -> Iterator[str]:
-        """The source at each prior."""
-        found = [self.narrow(site) for site in sites(source) if site.choices]
+    def openings(self, source: str, matters: Callable[[Site], object] = bool) -> Iterator[str]:
+        """The source with the sites that matter at each prior."""
+        found = [self.narrow(site) for site in sites(source) if site.choices and matters(site)]
         for prior in self.priors:
             values: dict[str, Value] = {}
             for site in found:
