@@ -4,6 +4,8 @@ import gc
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated
 
 import typer
 
@@ -21,6 +23,23 @@ for verb in (run.run, check.check, export.export, inspect.knobs, inspect.moves, 
     app.command()(verb)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(spaces.app, name="spaces")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import PackageNotFoundError, version
+
+        for name in ("khone", "torch", "triton"):
+            with suppress(PackageNotFoundError):
+                print(name, version(name))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the versions.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -18,6 +18,7 @@ from search.moves import (
     lossy,
     persistent,
     pin_config,
+    plain_pointers,
     reciprocal,
     reuse_loads,
     roll,
@@ -33,6 +34,7 @@ from search.moves.move import Move
 MOVES: list[Move] = [
     *knob.KNOB_MOVES,
     pin_config.PIN_CONFIG,
+    plain_pointers.PLAIN_POINTERS,
     constexpr.CONSTEXPR,
     align.ALIGN,
     drop_masks.DROP_MASKS,

@@ -11,14 +11,14 @@ def origins(program: Program, node: ast.expr, depth: int = 0) -> list[ast.expr]:
     """The expressions that decide a value. Branches give one each; a computed value is its own origin."""
     if depth > 8:
         return [node]
-    found = [origin for source in _sources(program, node) for origin in origins(program, source, depth + 1)]
+    found = [origin for source in _sources(program, node, depth) for origin in origins(program, source, depth + 1)]
     return list(dict.fromkeys(found)) or [node]
 
 
-def entries(program: Program, table: ast.expr, key: str) -> list[ast.expr]:
+def entries(program: Program, table: ast.expr, key: str, depth: int = 4) -> list[ast.expr]:
     """The values that the dicts an expression may stand for hold under a key."""
     found = []
-    for origin in origins(program, table, depth=4):
+    for origin in origins(program, table, depth):
         if isinstance(origin, ast.Dict):
             pairs = zip(origin.keys, origin.values, strict=True)
             found += [value for name, value in pairs if isinstance(name, ast.Constant) and name.value == key]
@@ -27,7 +27,7 @@ def entries(program: Program, table: ast.expr, key: str) -> list[ast.expr]:
     return found
 
 
-def _sources(program: Program, node: ast.expr) -> Iterator[ast.expr]:
+def _sources(program: Program, node: ast.expr, depth: int) -> Iterator[ast.expr]:
     match node:
         case ast.Name() if node in program.binding:
             for write in program.binding[node].writes:
@@ -35,11 +35,13 @@ def _sources(program: Program, node: ast.expr) -> Iterator[ast.expr]:
         case ast.IfExp(_, body, orelse):
             yield from (body, orelse)
         case ast.Subscript(table, ast.Constant(value=str(key))):
-            yield from entries(program, table, key)
-        case ast.Attribute(ast.Name(id="self"), attr):
-            for other in program.nodes:
-                if isinstance(other, ast.Attribute) and isinstance(other.ctx, ast.Store) and other.attr == attr:
-                    yield from filter(None, [program.assigned(other)])
+            yield from entries(program, table, key, depth + 1)
+        case ast.Attribute(ast.Name(id="self" | "cls"), attr):
+            classes = [outer for outer in program.ancestors(node) if isinstance(outer, ast.ClassDef)]
+            yield from _stored(program, attr) or (_declared(program, classes[0], attr) if classes else ())
+        case ast.Attribute(owner, attr) if not program.dotted(owner):
+            for made in origins(program, owner, depth + 1):
+                yield from _field(program, made, attr)
         case ast.Call(args=[value]) if program.called(node) in (TL + "constexpr", "builtins.int"):
             yield value
         case ast.Call(args=values) if program.called(node) == "builtins.min":
@@ -50,6 +52,29 @@ def _sources(program: Program, node: ast.expr) -> Iterator[ast.expr]:
             yield from [value for value in (total, floor) if isinstance(value, ast.Constant)][:1]
         case ast.Call(func=func):
             yield from _returned(program.definition(func))
+
+
+def _stored(program: Program, attr: str) -> list[ast.expr]:
+    targets = (node for node in program.nodes if isinstance(node, ast.Attribute) and node.attr == attr)
+    return [value for node in targets if isinstance(node.ctx, ast.Store) and (value := program.assigned(node))]
+
+
+def _declared(program: Program, definition: ast.ClassDef, attr: str) -> list[ast.expr]:
+    binding = program.scopes[definition].bindings.get(attr)
+    return list(filter(None, map(program.assigned, binding.writes if binding else ())))
+
+
+def _field(program: Program, made: ast.expr, attr: str) -> list[ast.expr]:
+    """Of one of the file's classes, of an instance of one, or of a `SimpleNamespace`."""
+    call = made if isinstance(made, ast.Call) else None
+    if call and program.called(call) == "types.SimpleNamespace":
+        return list(filter(None, [argument(call, attr)]))
+    binding = program.binding.get(call.func if call else made)
+    if not (binding and isinstance(definition := binding.writes[-1], ast.ClassDef)):
+        return []
+    fields = [ast.unparse(line.target) for line in definition.body if isinstance(line, ast.AnnAssign)]
+    given = call and argument(call, attr, fields.index(attr) if attr in fields else None)
+    return [given] if given else _stored(program, attr) or _declared(program, definition, attr)
 
 
 def _written(program: Program, write: ast.AST) -> Iterator[ast.expr]:

@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -68,3 +69,7 @@ def test_the_wheel_runs_from_a_folder_with_modules_of_the_same_names(tmp_path):
     command = [site / "bin/khone", "run", "rmsnorm", "--device", "cpu", "--trials", "6"]
     subprocess.run(command, cwd=work, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     assert json.loads((work / "runs/rmsnorm/summary.json").read_text())["verified"]
+
+
+def test_the_version_comes_with_triton_s():
+    assert f"triton {importlib.metadata.version('triton')}\n" in khone("--version").stdout

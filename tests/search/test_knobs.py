@@ -32,6 +32,23 @@ SPELLINGS = {
     "a constant": {"top": "TILE = 1 << 8", "host": "double[(triton.cdiv(n, TILE),)](x, n, TILE)"},
     "a default": {"default": " = 256", "host": "double[lambda m: (triton.cdiv(n, m['SPAN']),)](x, n)"},
     "a dict": {"host": "c = {'SPAN': 256}\n    double[(triton.cdiv(n, c['SPAN']),)](x, n, **c)"},
+    **{
+        name: {"top": top, "host": "double[(triton.cdiv(n, C.span),)](x, n, C.span)"}
+        for name, top in {
+            "a class": "class C:\n    span = 256",
+            "a field's default": "from typing import NamedTuple as T\nclass D(T):\n    span: int = 256\nC = D()",
+            "a field": "from typing import NamedTuple as T\nclass D(T):\n    a: int\n    span: int = 8\nC = D(1, 256)",
+            "a namespace": "from types import SimpleNamespace\nC = SimpleNamespace(span=256)",
+        }.items()
+    },
+    "a class's own": {
+        "top": "class C:\n    span = 256\n    def go(self, x, n):\n"
+        "        double[(triton.cdiv(n, self.span),)](x, n, self.span)",
+        "host": "C().go(x, n)",
+    },
+    "a dict that replaces its holder": {
+        "host": "c = {'c': {'SPAN': 256}}\n    c = c['c']\n    double[(triton.cdiv(n, c['SPAN']),)](x, n, **c)"
+    },
     "a config": {
         "top": "@triton.autotune([triton.Config({'SPAN': 256})], key=['n'])",
         "host": "double[lambda m: (triton.cdiv(n, m['SPAN']),)](x, n)",
