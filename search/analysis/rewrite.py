@@ -14,6 +14,9 @@ from search.source.inert import is_bare_string
 from search.source.program import FALLBACK
 from search.source.scopes import default_of
 
+# What the moves' guards test. A fallback behind any other test is the author's, and may not be right for every input.
+_OWN_TERM = re.compile(r".* (% 16 == 0|== 1|> 0)|0 < .* <= \d+")
+
 
 class Rewrite(Editor):
     def __init__(self, kernel: Kernel) -> None:
@@ -185,6 +188,7 @@ def _earlier_guard(host: Host, test: str) -> ast.If | None:
         case ast.If(_, [*steps, last], [ast.Expr(ast.Call(ast.Subscript(other)))]):
             is_guard = last is host.statement and ast.unparse(other).startswith(host.kernel.name + FALLBACK)
             is_guard &= host.kernel.text.of(guard).startswith("if")
+            is_guard &= all(map(_OWN_TERM.fullmatch, _conjuncts(ast.unparse(guard.test))))
             names = (node for step in steps for node in ast.walk(step) if isinstance(node, ast.Name))
             changed = {name.id for name in names if not isinstance(name.ctx, ast.Load)}
             return guard if is_guard and changed.isdisjoint(re.findall(r"\w+", test)) else None
@@ -199,7 +203,7 @@ def _conjuncts(test: str) -> list[str]:
 
 
 def host_cdiv(whole: str, part: str) -> str:
-    """Spelled out, because on the host `triton.cdiv` and `triton.next_power_of_2` cost 2 to 3 µs a call."""
+    """Spelled out, because on the host `triton.cdiv` and `triton.next_power_of_2` cost 1 to 3 µs a call."""
     return f"({whole} + {part} - 1) // {part}"
 
 

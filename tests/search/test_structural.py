@@ -120,6 +120,12 @@ def test_a_guard_on_what_changes_after_the_first_gets_its_own_fallback():
     assert source.index("q.clone()") < source.index("q.data_ptr()")
 
 
+def test_the_author_s_own_fallback_gets_no_more_inputs_than_it_had():
+    source = moved(edited(moved("attention", "late_scale"), "if D**-0.5 > 0:", "if N > 64:"), "descriptors")
+    assert "if N > 64:" in source
+    assert source.count("def attention_kernel_fallback") == 2
+
+
 def test_a_late_scale_keeps_the_result_however_it_is_spelt_and_whatever_its_sign():
     keys, seed = SOURCE["attention/transposed_keys"], SOURCE["attention"]
     spellings = {
