@@ -141,4 +141,5 @@ def _scores(
 
 def _matern(distance: Array) -> Array:
     scaled = math.sqrt(3) * distance
-    return (1 + scaled) * np.exp(-scaled)
+    covariance: Array = (1 + scaled) * np.exp(-scaled)
+    return covariance
