@@ -40,13 +40,18 @@ def compare(task: Task, shape: Shape, files: dict[str, Path]) -> dict[str, float
         workload.require_right(name, field[name])
     calls |= {"copy_": workload.copy()} if is_memory_bound else {}
     rates = {name: workload.rate(us) for name, us in interleaved_us(calls, 5 if is_memory_bound else 15).items()}
-    return rates | {"added host µs": host_us(calls["khone"]) - host_us(calls["seed"])}
+    return rates | {"added host µs": added_host_us(calls["khone"], calls["seed"])}
+
+
+def added_host_us(call: Callable[[], object], seed: Callable[[], object]) -> float:
+    """They take turns, since a shared host's speed drifts by more than the difference."""
+    return statistics.median(host_us(call) - host_us(seed) for _ in range(9))
 
 
 def host_us(call: Callable[[], object]) -> float:
     """How long the call takes to queue its work."""
     torch.cuda.synchronize()
-    return 1e6 * statistics.median(timeit.repeat(call, number=1, repeat=50))
+    return 1e6 * statistics.median(timeit.repeat(call, number=1, repeat=20))
 
 
 def main(names: list[str], scratch: Path) -> None:

@@ -97,14 +97,15 @@ class Entrant(Contestant):
 
     def require_no_overrun(self) -> None:
         """Work on any stream, however it was queued, shows as a GPU that is still busy after the clock has stopped."""
-        limit = 2 * self.stopwatch.usual_overrun_us + _OVERRUN_MARGIN_US
+        limit, honest = 2 * self.stopwatch.usual_overrun_us + _OVERRUN_MARGIN_US, []
         # A busy host adds to a reading and never takes from one, so the least of several is the true figure.
         for _ in range(_OVERRUN_TRIES):
             if self._overrun_us <= limit:
                 return
             self.sample()
-        # The host may have slowed since the stopwatch was made, or be slow to wake from a long wait.
-        if self._overrun_us <= 2 * self.stopwatch.honest_overrun_us(self.median) + _OVERRUN_MARGIN_US:
+            honest.append(self.stopwatch.honest_overrun_us(self.median, calls=1))
+        # Since the stopwatch was made, the host may have slowed, or another process may have come to share the card.
+        if self._overrun_us <= 2 * statistics.median(honest) + _OVERRUN_MARGIN_US:
             return
         reason = f"work on a side stream ran for {self._overrun_us:.0f} µs after the call's own stream had finished"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; join it with `wait_stream`")

@@ -60,10 +60,10 @@ class Stopwatch:
         self.overrun_us = 1e3 * elapsed_ms(end, self._idle)
         return prepared, returned, 1e3 * elapsed_ms(start, end)
 
-    def honest_overrun_us(self, busy_us: float) -> float:
+    def honest_overrun_us(self, busy_us: float, calls: int = _CALIBRATIONS) -> float:
         """What the host alone adds just now, after a call that keeps its own stream busy for so long."""
         patience, readings = self._patience, []
-        for _ in range(_CALIBRATIONS):
+        for _ in range(calls):
             self.time(lambda: None, lambda _: torch.cuda._sleep(int(1e-6 * busy_us * self._clock_hz)))
             readings.append(self.overrun_us)
         self._patience = patience

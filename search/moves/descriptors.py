@@ -22,6 +22,7 @@ from search.analysis.kernel import Access, Kernel
 from search.analysis.polynomial import Polynomial
 from search.analysis.rewrite import Rewrite
 from search.analysis.tidy import without_dead_code
+from search.moves.loop_settings import with_descriptor_loops_unpipelined
 from search.moves.structural import structural
 
 _ONE = Polynomial.of(1)
@@ -179,7 +180,7 @@ def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> st
     source = without_dead_code(kernel.again(edit.result()))
     if any(len(kernel.again(source).flow.writes[w.tensor]) > 1 for w in windows if w.after):
         raise NotApplicable("a pointer argument is advanced for another use")
-    return source
+    return with_descriptor_loops_unpipelined(kernel.again(source))
 
 
 def _has_allocator(host: Host) -> bool:

@@ -32,6 +32,21 @@ def _with_setting(kernel: Kernel, keyword: str, value: str, innermost: bool = Tr
     return variants
 
 
+def with_descriptor_loops_unpipelined(kernel: Kernel) -> str:
+    """An inner loop of one turn folds away, and Triton 3.6 cannot pipeline an outer one that makes descriptors."""
+    edit = Rewrite(kernel)
+    for loop in kernel.loops:
+        is_outer = kernel.op(loop.call) == "range" and len(kernel.calls("range", within=loop.node)) > 1
+        if (
+            is_outer
+            and kernel.calls("make_tensor_descriptor", within=loop.node)
+            and not argument(loop.call, "num_stages")
+        ):
+            edit.replace(loop.call.func, f"{edit.tl}.range")
+            edit.set_keyword(loop.call, "num_stages", "1")
+    return edit.result()
+
+
 @structural("pipeline", "pipeline the loads of a loop")
 def PIPELINE(kernel: Kernel) -> list[str]:
     return _with_setting(kernel, "num_stages", "3")

@@ -15,6 +15,7 @@ from search.analysis.host import Host, hosts
 from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite, host_cdiv
 from search.moves.hoist import hoisted
+from search.moves.loop_settings import with_descriptor_loops_unpipelined
 from search.moves.structural import structural
 
 
@@ -31,7 +32,7 @@ def PERSISTENT(kernel: Kernel) -> Iterator[str]:
         wrap.loop(f"for {tile} in {tl}.range({tl}.program_id(0), {' * '.join(counts)}, {tl}.num_programs(0)):")
         for host in hosts(kernel):
             edit.set_grid(host, [f"min({wrap.pass_counts(host)}, {per_sm} * {sms})"])
-        yield hoisted(kernel.again(edit.result()), "load", "make_tensor_descriptor")
+        yield wrap.result()
 
 
 @structural("tile_run", "give each program a run of neighbouring tiles", retune=True)
@@ -47,7 +48,7 @@ def TILE_RUN(kernel: Kernel) -> Iterator[str]:
         edit.before(host.statement, f"{run} = 4")
         edit.set_grid(host, [host_cdiv(total, run)])
         edit.pass_value(host, run, run)
-    yield hoisted(kernel.again(edit.result()), "load", "make_tensor_descriptor")
+    yield wrap.result()
 
 
 class _Wrap:
@@ -101,6 +102,10 @@ class _Wrap:
         for name, size in zip(self.counts, sizes, strict=True):
             self.edit.pass_value(host, name, size)
         return " * ".join(sizes)
+
+    def result(self) -> str:
+        source = hoisted(self.kernel.again(self.edit.result()), "load", "make_tensor_descriptor")
+        return with_descriptor_loops_unpipelined(self.kernel.again(source))
 
     def _is_named(self, calls: list[ast.Call]) -> bool:
         return all(isinstance(self.kernel.program.parent[call], ast.Assign) for call in calls)

@@ -72,6 +72,17 @@ def test_moves_compose(name, moves, device):
     assert_right(TASK[name], {moves: moved(name, moves)}, device)
 
 
+@pytest.mark.internals
+@pytest.mark.parametrize("moves", ["descriptors tile_run", "persistent descriptors"])
+def test_descriptors_in_a_tile_loop_compile_where_the_inner_loop_runs_once(moves):
+    async def build():
+        with Harness(TASK["attention"], "cpu") as harness:
+            await harness.start()
+            return await harness.build(moved("attention", moves), (1, 1, 1, 16))
+
+    assert asyncio.run(build()).binary_hash
+
+
 @pytest.mark.parametrize("move", STRUCTURAL, ids=lambda move: move.name)
 def test_a_move_is_tested_on_several_kernels_and_keeps_their_comments(move):
     bases = [
