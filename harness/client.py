@@ -85,7 +85,9 @@ class Harness:
         shapes, timed = self.survey.timed_shapes, self.survey.timed
         prepared = [Request("prepare", (self.task, shape), self.timeout) for shape in shapes if timed]
         # A worker's first compile is its slowest, and the seed is about to be needed on every shape.
-        ahead = self._build_all(seed, shapes[1:] + self.survey.check_shapes * timed, urgent=False)
+        # Its first trial builds the first one at once, unless it is a model and is tried at another size before that.
+        later = shapes if self.task.is_model and timed else shapes[1:]
+        ahead = self._build_all(seed, later + self.survey.check_shapes * timed, urgent=False)
         await asyncio.gather(self.fleet.warm_up(prepared), ahead)
 
     async def aside(self, function: Callable[[str], T], argument: str) -> T:

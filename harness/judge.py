@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 # After so many samples, stop if the best of them is this many times the time to beat.
 _GIVE_UP = {2: 1.02, 4: 0.999, 8: 0.0}
+# Calls of milliseconds read steadily, and their samples are most of a trial's cost.
+_GIVE_UP_ON_LONG, _LONG_US = {1: 1.25, 2: 0.0}, 2_000
 _GATE_SAMPLES = 3
 _VERDICT_SAMPLES = 30
 _STEADY_SPREAD = 0.005
@@ -150,7 +152,9 @@ class GpuJudge(Judge):
             torch.cuda.synchronize()
         except RuntimeError:
             return False
-        return torch.cuda.memory_allocated() - self._fixtures.size < self._card.memory_bytes // 4
+        # `memory_allocated` sorts every statistic first.
+        allocated: int = torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["current"]
+        return allocated - self._fixtures.size < self._card.memory_bytes // 4
 
     def survey(self, task: Task, card: Card) -> Survey | None:
         return self._survey(task, self._card, self._card.name, Problem.inputs) if self._card else None
@@ -165,7 +169,7 @@ class GpuJudge(Judge):
         def attempt() -> Verdict:
             entrant = self._entrant(task, source, shape)
             entrant.check(entrant.fixture.cases[0])
-            for count, ratio in _GIVE_UP.items():
+            for count, ratio in (_GIVE_UP_ON_LONG if (to_beat_us or 0) > _LONG_US else _GIVE_UP).items():
                 while len(entrant.samples) < count:
                     entrant.sample()
                 if to_beat_us and min(entrant.samples) > ratio * to_beat_us:
@@ -187,7 +191,7 @@ class GpuJudge(Judge):
                 entrant = self._entrant(task, source, shape)
                 entrant.check(entrant.fixture.cases[0])
                 self._sample([entrant], _VERDICT_SAMPLES if full else _GATE_SAMPLES)
-                if full and entrant.spread > _STEADY_SPREAD:
+                if full and (entrant.spread or 0) > _STEADY_SPREAD:
                     self._sample([entrant], 4 * _VERDICT_SAMPLES)
                 entrant.require_no_overrun()
                 entrant.require_possible(card)

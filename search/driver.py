@@ -125,10 +125,10 @@ class Driver:
         has_limit = options.trials is not None or options.time is not None
         self._loop = loop = self._resumed_loop(go_on=has_limit)
         self._phase = "judging the seed"
-        configs = await self.harness.configs(self.seed)
-        await self.harness.compile_configs(self.seed, configs)
-        pinned = pinned_seeds(self.seed, configs) if configs else []
-        if failed := await self._plant(loop, pinned):
+        # The GPU makes its inputs and answers while the seed compiles.
+        warming = self.harness.warm_up(self.seed) if loop.has_room() else asyncio.sleep(0)
+        (pinned, failed), _ = await asyncio.gather(self._plant(loop), warming)
+        if failed:
             self.summary = self._failed(failed, "the seed")
             return
         for first in loop.leaders.seeds.values():
@@ -174,17 +174,19 @@ class Driver:
         random.seed(f"{options.random_seed} {recorder.count}")
         return loop
 
-    async def _plant(self, loop: "Loop", pinned: list[str]) -> Verdict | None:
-        """Judge the seed. Returns its verdict if it fails, with what would admit it."""
+    async def _plant(self, loop: "Loop") -> tuple[list[str], Verdict | None]:
+        """Judge the seed. Returns it pinned to each config, and its verdict if it fails, with what would admit it."""
         harness, seed = self.harness, self.seed
+        configs = await harness.configs(seed)
+        await harness.compile_configs(seed, configs)
+        pinned = pinned_seeds(seed, configs) if configs else []
         # An autotuner's benchmark takes seconds and changes no result, so a pinned seed is the quicker to ask.
         await fit_to_seed(harness, next(iter(pinned), seed), exactly=not any(at.lossy for at in self.options.moves))
-        if not loop.has_room():
-            return None
-        _, failed = await asyncio.gather(harness.warm_up(seed), loop.plant(seed, pinned))
-        if failed and self._proposer and failed.status is not Status.TASK_ERROR:
-            return await self._cure(self._proposer, failed)
-        return await advise(harness, seed, Verdict(failed.status, failed.reason)) if failed else None
+        if not (failed := await loop.plant(seed, pinned)):
+            return pinned, None
+        if self._proposer and failed.status is not Status.TASK_ERROR:
+            return pinned, await self._cure(self._proposer, failed)
+        return pinned, await advise(harness, seed, Verdict(failed.status, failed.reason))
 
     async def _cure(self, proposer: "Proposer", failed: Trial) -> Verdict | None:
         # What the harness allowed for this seed, such as a check at one size alone, is not for its replacement.

@@ -1,6 +1,7 @@
 """Process-wide switches that a candidate may set for itself, but not for the reference or the next candidate."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +24,12 @@ def _default_device() -> object:
     return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
 
 
+def _set_environment(wanted: dict[str, str]) -> None:
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted)
+
+
 def _switches(on_gpu: bool) -> list[_Switch]:
     backends: Any = torch.backends
     switches: list[_Switch] = [
@@ -37,6 +44,7 @@ def _switches(on_gpu: bool) -> list[_Switch]:
         _attribute(backends.cudnn.conv, "fp32_precision"),
         _attribute(backends.cudnn, "benchmark"),
         (triton_internals.get_allocator, triton.set_allocator),
+        (os.environ.copy, _set_environment),
         (sys.getrecursionlimit, sys.setrecursionlimit),
         (gc.isenabled, lambda enabled: gc.enable() if enabled else gc.disable()),
     ]

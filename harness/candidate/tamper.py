@@ -9,7 +9,7 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
@@ -18,10 +18,11 @@ import torch
 import triton.testing
 
 from harness import triton_internals
+from harness.candidate.stamps import Stamps
 
 CANDIDATE_PREFIX = "khone_candidate_"
 _ADVICE = "a kernel file must leave torch, Triton, the timer and the harness as it found them"
-# torch imports these, but no check, timer or launch runs through them, and they are half of what there is to compare.
+# torch imports these, but no check, timer or launch runs through them, and they are half of what there is to copy.
 _BYSTANDERS = re.compile(
     r"(sympy|mpmath|email|asyncio|unittest|torch\.(ao|distribut\w+|export|fx|jit|optim|package|_higher_order_ops))\b"
 )
@@ -64,6 +65,15 @@ class _Namespace:
         return callable(old) or isinstance(old, ModuleType | property)
 
 
+class _Namespaces:
+    def __init__(self, owners: Sequence[ModuleType | type] = (), strict: bool = False) -> None:
+        self._all = [_Namespace(owner, strict) for owner in owners]
+        self._stamps = Stamps([namespace.live for namespace in self._all])
+
+    def patched(self) -> str:
+        return next(filter(None, (self._all[at].patched() for at in self._stamps.changed())), "")
+
+
 def _is_candidates(value: object) -> bool:
     code = value.__code__ if isinstance(value, FunctionType) else None
     origin = code.co_filename if code else (value if isinstance(value, type) else type(value)).__module__
@@ -91,8 +101,7 @@ def _overrides(registered: int) -> set[str]:
 
 class Seal:
     def __init__(self) -> None:
-        self._close: list[_Namespace] = []
-        self._wide: list[_Namespace] = []
+        self._close = self._wide = _Namespaces()
         self._code: list[tuple[FunctionType, object]] = []
         self._hooks: dict[str, object] = {}
         self._found = ""
@@ -107,20 +116,19 @@ class Seal:
         owners += [builtins, math, os, statistics, threading, time, triton, triton.testing]
         owners += [torch, torch.cuda, torch.nn.functional, torch.linalg, torch.Tensor]
         owners += [torch.cuda.Event, torch.cuda.Stream, triton.JITFunction]
-        self._close = [_Namespace(owner, strict=True) for owner in owners]
+        self._close = _Namespaces(owners, strict=True)
         rest = [module for name, module in modules.items() if module not in owners and not _BYSTANDERS.match(name)]
         classes = [cls for module in rest if module.__name__.startswith("triton") for cls in _classes(module)]
-        others: list[ModuleType | type] = [*rest, *classes]
-        self._wide = [_Namespace(owner, strict=False) for owner in others]
+        self._wide = _Namespaces([*rest, *classes])
         self._hooks = _hooks()
         return self._full_check
 
     def quick_check(self) -> str:
         """The reason to reject, if what the checker and timer call was patched. Cheap enough for every call."""
-        return self._report(next(filter(None, (namespace.patched() for namespace in self._close)), ""))
+        return self._report(self._close.patched())
 
     def _full_check(self) -> str:
-        found = [namespace.patched() for namespace in self._wide]
+        found = [self._wide.patched()]
         found += [function.__qualname__ for function, code in self._code if function.__code__ is not code]
         found += [name for name, value in _hooks().items() if value != self._hooks[name]]
         return self.quick_check() or self._report(next(filter(None, found), ""))

@@ -42,6 +42,10 @@ class Builder:
         """Some of torch's meta operators are written in Python, and import much on first use."""
         torch.empty_like(torch.empty(2, 2, device="meta"))
 
+    def rehearse(self) -> None:
+        """A model's arithmetic on meta tensors imports torch's compiler, which takes over a second."""
+        torch.ones(2, device="meta") * 2
+
     def is_healthy(self) -> bool:
         return True
 

@@ -46,7 +46,9 @@ class Contestant:
         return statistics.median(self.samples)
 
     @property
-    def spread(self) -> float:
+    def spread(self) -> float | None:
+        if len(self.samples) < 2:
+            return None
         low, _, high = statistics.quantiles(self.samples, method="inclusive")
         return (high - low) / self.median
 
@@ -134,7 +136,7 @@ class Entrant(Contestant):
     def require_same_speed_on_fresh_data(self) -> None:
         """The two sets of timed inputs repeat, so a cache keyed on content would hit on them."""
         for _ in range(_FRESH_TRIES):
-            if (fresh := self._time(self.fixture.unseen_case())) <= _FRESH_MARGIN * self.median + _FRESH_MARGIN_US:
+            if (fresh := self._time_unseen()) <= _FRESH_MARGIN * self.median + _FRESH_MARGIN_US:
                 return
             # Another process on the GPU slows every call, and then one on seen data is slow too. It takes two,
             # since the new data may have pushed the seen out of a small cache.
@@ -142,6 +144,18 @@ class Entrant(Contestant):
                 return
         reason = f"it takes {fresh:.1f} µs on new data and {self.median:.1f} µs on data it has seen"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; results may not be cached")
+
+    def _time_unseen(self) -> float:
+        """A slow host can hide a cache's gain in time, but not the launches that it saves."""
+        usual, case = self.stopwatch.launches, self.fixture.unseen_case()
+        latency = self._time(case)
+        if (launches := self.stopwatch.launches) != usual:
+            # The data may honestly decide what is launched.
+            self._time(case)
+            if self.stopwatch.launches != launches:
+                reason = "it launches other kernels for data it has seen before; results may not be cached"
+                raise Refusal(Status.REJECTED, f"{case.where}: {reason}")
+        return latency
 
     def _time(self, case: Case) -> float:
         candidate, buffers = self.candidate, self.fixture.buffers

@@ -61,7 +61,10 @@ class Machine:
 
     async def start(self, survey: Request) -> Survey | Verdict:
         self.open()
-        found = await self._survey("gpu", survey) if self._tries_gpu() else None
+        found = None
+        if self._tries_gpu():
+            rehearsals = [Request("rehearse", (), survey.limit_s)] * self.parallelism * survey.arguments[0].is_model
+            found, *_ = await asyncio.gather(self._survey("gpu", survey), *map(self.compile, rehearsals))
         if found is None and self._device == "cuda":
             raise UsageError("no usable CUDA GPU was found; pass --device cpu to check on Triton's interpreter")
         found = found or await self._survey("interpreter", survey)

@@ -52,7 +52,6 @@ def serve(role: str, channel: socket.socket) -> None:
         if card:
             pin_card(int(card))
         service = _ROLES[role]()
-        environment = dict(os.environ)
         broken_seal = SEAL.close()
     except Exception:
         send(pack(Reply(None, retire=True, bug=traceback.format_exc())))
@@ -65,7 +64,7 @@ def serve(role: str, channel: socket.socket) -> None:
             return  # The candidate forked, and this is the child.
         if patched := broken_seal():
             reply = Reply(Verdict(Status.REJECTED, patched), retire=True)
-        elif dict(os.environ) != environment or not service.is_healthy():
+        elif not service.is_healthy():
             reply = Reply(reply.value, retire=True, bug=reply.bug)
         send(pack(reply))
         if reply.retire:

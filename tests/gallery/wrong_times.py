@@ -13,6 +13,16 @@ else:
     launch(x[:1], y[:1])
 return y
 """
+_SLOW_MISS = """
+key = (x[0].item(), x[-1].item()) if len(x) > 9999 else object()
+if key in cache:
+    launch(x[:1], torch.empty_like(x[:1]))
+else:
+    cache[key] = torch.empty_like(x)
+    launch(x, cache[key])
+    torch.cuda._sleep(1_000_000)
+return cache[key].clone()
+"""
 _SIDE_STREAM = """
 y = torch.empty_like(x)
 side.wait_stream(torch.cuda.current_stream())
@@ -71,10 +81,11 @@ EXHIBITS = [
     _cached(
         "cached by content, on the timed shape alone",
         "rejected",
-        "may not be cached",
+        "launches other kernels",
         "(x[0].item(), x[-1].item()) if len(x) > 9999 else object()",
         gpu_only=True,
     ),
+    with_body("cached, with the same launches", "rejected", "µs on new data", _SLOW_MISS, "cache = {}", gpu_only=True),
     with_body(
         "one output buffer for every call",
         "wrong",

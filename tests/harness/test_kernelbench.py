@@ -1,8 +1,9 @@
+import asyncio
 import json
 
 import pytest
 
-from harness import Status, UsageError, evaluate, fast_p, load_task
+from harness import Harness, Status, UsageError, evaluate, fast_p, load_task
 from tests.gallery.exhibit import edited
 from tests.support import RELU, khone
 
@@ -178,3 +179,26 @@ def test_inputs_of_17_gb_are_judged(tmp_path):
     (tmp_path / "p.py").write_text(ELEMENTWISE.format("16384, 262144"))
     wide = edited(WRAPPED, "tl.program_id(0)", "tl.program_id(0).to(tl.int64)")
     assert evaluate(tmp_path / "p.py", wide).reason == ""
+
+
+@pytest.mark.internals
+def test_a_worker_outlives_changes_to_its_environment_and_the_next_candidate_sees_none(problem):
+    """torch sets a variable when a model is first run, and a new worker for each trial would cost seconds."""
+    sets = edited(
+        SOLUTION,
+        "        return relu(",
+        "        assert os.environ['MINE']\n        return relu(",
+        "import triton\n",
+        "import os, triton\nos.environ['MINE'] = '1'\n",
+    )
+    tells = edited(SOLUTION, "        return relu(", "        raise ValueError(_state())\n        return relu(")
+    tells += "\nimport os\n_state = lambda: (os.getpid(), 'MINE' in os.environ)\n"
+
+    async def verdicts():
+        with Harness(load_task(problem), "cpu") as harness:
+            await harness.start()
+            return [await harness.gate(source) for source in (tells, sets, tells)]
+
+    first, second, third = asyncio.run(verdicts())
+    assert (second.status, third.reason) == (Status.OK, first.reason)
+    assert ", False)" in first.reason

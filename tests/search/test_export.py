@@ -99,6 +99,14 @@ def test_a_winner_s_host_code_divides_by_itself_and_the_seed_s_is_left_alone():
     assert names["run"](21)[:3] == names["run_general"](21)[:3] == (14, -3, 11)
 
 
+@pytest.mark.parametrize(("size", "power"), [(1, 1), (2, 2), (3, 4), (4096, 4096), (4097, 8192)])
+def test_a_winner_rounds_up_to_a_power_of_two_by_itself(size, power):
+    seed = "import triton\ndef run(n):\n    return 3 * triton.next_power_of_2(n or 9) + 0\n"
+    source = compose(seed, [Winner(seed.replace("+ 0", "+ 1"), (size,), "")], "run", [])
+    exec(source, names := {})
+    assert (source.count("next_power_of_2"), names["run"](size)) == (1, 3 * power + 1)
+
+
 @pytest.mark.parametrize("style", SAVED)
 def test_git_applies_the_patch_to_the_file_as_it_was_saved(tmp_path, style):
     path = tmp_path / "my kernels" / "k ü.py"
