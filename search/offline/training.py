@@ -8,7 +8,7 @@ import numpy as np
 from harness import UsageError
 from search.offline.run import Row, Run
 
-# A clear loser is timed twice only, so even a reading with no spread is good to a few percent and no better.
+# A clear loser is timed once or twice, so even a reading with no spread is good to a few percent and no better.
 _LEAST_MARGIN = 0.03
 _SPREADS = 3
 _BLOCK = 500
