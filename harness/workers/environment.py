@@ -27,6 +27,8 @@ def worker_environment(interpret: bool, added: Mapping[str, str] | None = None) 
     environment["TRITON_CACHE_DIR"] = str(cache_directory())
     # Thread pools do not survive a fork, and the workers are the parallelism.
     environment |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    # Line tables take a tenth of a compile, and the machine code is the same without them.
+    environment["TRITON_DISABLE_LINE_INFO"] = "1"
     environment |= added or {}
     if interpret:
         environment |= {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}

@@ -22,6 +22,7 @@ _NEWCOMERS_SHARE = 0.3
 # Of the trials that set one parent's knobs. The rest are blind, and find what the forecast has ruled out too soon.
 _FORECAST_SHARE = 0.9
 _DRAWS = 8
+_CLEAR_GAIN = 0.95
 
 
 class Evolution:
@@ -36,6 +37,8 @@ class Evolution:
         self._proposed: set[int] = set()
         self._rewrites: Counter[tuple[Shape, Structure, str]] = Counter()
         self._edits: Counter[int] = Counter()
+        self._edit_of: dict[int, int] = {}
+        self._paid: set[int | None] = set()
         self._tries: Counter[str] = Counter()
         self._payoff: defaultdict[str, float] = defaultdict(float)
         self._timed: dict[Shape, tuple[Launch, ...]] = {}
@@ -49,9 +52,14 @@ class Evolution:
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
+        edit = self._edit_of.pop(hash((trial.shape, trial.source)), None)
         move = self._moves.get(trial.move)
         structure, before = self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
         if move and move.structural:
+            if trial.status is Status.OK and trial.cost < _CLEAR_GAIN * before:
+                # Knobs may meanwhile have put a relative in the lead, which then wants this same rewrite.
+                del self._rewrites[trial.shape, structure, move.name]
+                self._paid.add(edit)
             structure = tuple(sorted((*structure, move.name)))
         elif trial.move in (AGENT, WARM_START):
             # Nothing says how it differs from its parent.
@@ -111,17 +119,22 @@ class Evolution:
         return None
 
     def _freshest(self, source: str, variants: Sequence[str], shape: Shape, focus: Focus) -> str | None:
-        """Favour an edit that this shape has seldom seen, on whichever parent, to a kernel that takes much time."""
+        """Favour an edit that has just paid, or that this shape has seldom seen, to a kernel that takes much time."""
         shares = list(map(focus.of_variant, variants))
         if not any(shares) or (max(shares) < 1 and self._random.random() > max(shares) ** 0.5):
             return None
         old = set(source.split("\n"))
-        edits = [hash((shape, frozenset(variant.split("\n")) - old)) for variant in variants]
-        fewest = min(self._edits[edit] for edit, share in zip(edits, shares, strict=True) if share == max(shares))
-        freshness = [0.1 ** min(max(self._edits[edit] - fewest, 0), 50) for edit in edits]
+        added = [frozenset(variant.split("\n")) - old for variant in variants]
+        # Two loops may get the very same new line.
+        edits = [hash((shape, lines, added[:at].count(lines))) for at, lines in enumerate(added)]
+        counts = [-1 if edit in self._paid else self._edits[edit] for edit in edits]
+        fewest = min(count for count, share in zip(counts, shares, strict=True) if share == max(shares))
+        freshness = [0.1 ** min(max(count - fewest, 0), 50) for count in counts]
         weights = list(map(math.prod, zip(freshness, shares, map(self._space.pull, variants), strict=True)))
         (chosen,) = self._random.choices(range(len(edits)), weights)
         self._edits[edits[chosen]] += 1
+        self._paid.discard(edits[chosen])
+        self._edit_of[hash((shape, variants[chosen]))] = edits[chosen]
         return variants[chosen]
 
     def _draw(self, name: str, parent: Member, shape: Shape) -> Proposal | None:

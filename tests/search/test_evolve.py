@@ -64,6 +64,27 @@ def test_the_forecast_heads_away_from_failures_and_does_not_repeat_itself():
     assert all(knob_values(child)["BLOCK"] >= 1024 for child in children)
 
 
+@pytest.mark.parametrize(("latency", "least", "most"), [(80, 15, 20), (100, 0, 5)])
+def test_a_rewrite_that_paid_goes_to_the_next_leader_and_one_that_did_not_gives_way(latency, least, most):
+    pipeline = next(move for move in MOVES if move.name == "pipeline")
+    relative, repeats = with_knobs(SEED, {"BLOCK": 4096}), 0
+
+    def judged(number, proposal, us, leader):
+        return Trial(number, **vars(proposal), khash="", status=Status.OK, latency_us=us, leader=leader)
+
+    def next_rewrite(sampler, parent):
+        return sampler._draw("pipeline", Member(parent, ()), SHAPE)
+
+    for seed in range(20):
+        sampler = SAMPLERS["evolve"](Random(seed), [pipeline])
+        sampler.observe(first := judged(0, Proposal(SEED, SHAPE, "seed"), 100, True))
+        sampler.observe(tried := judged(1, next_rewrite(sampler, first), latency, False))
+        sampler.observe(leader := judged(2, Proposal.of(relative, SHAPE, "tile", [first]), 50, True))
+        again = pipeline.variants(relative).index(next_rewrite(sampler, leader).source)
+        repeats += again == pipeline.variants(SEED).index(tried.source)
+    assert least <= repeats <= most
+
+
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_a_seed_repeats_its_proposals(name):
     first, again, other = ([trial.source for trial in search(name, seed, 15)] for seed in (1, 1, 2))
