@@ -1,6 +1,7 @@
 """The workers that check candidates: one on a GPU, which also times them, and one on Triton's interpreter."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -27,8 +28,8 @@ from harness.verdict import Figures, Refusal, Shape, Status, Verdict
 
 T = TypeVar("T")
 
-# After so many samples, stop if the best of them is this many times the time to beat.
-_GIVE_UP = {2: 1.02, 4: 0.999, 8: 0.0}
+# After so many samples, stop if their lower median is this many times the time to beat.
+_GIVE_UP = {2: 1.01, 4: 0.999, 8: 0.0}
 # Calls of milliseconds read steadily, and their samples are most of a trial's cost.
 _GIVE_UP_ON_LONG, _LONG_US = {1: 1.25, 2: 0.0}, 2_000
 _GATE_SAMPLES = 3
@@ -172,7 +173,7 @@ class GpuJudge(Judge):
             for count, ratio in (_GIVE_UP_ON_LONG if (to_beat_us or 0) > _LONG_US else _GIVE_UP).items():
                 while len(entrant.samples) < count:
                     entrant.sample()
-                if to_beat_us and min(entrant.samples) > ratio * to_beat_us:
+                if to_beat_us and statistics.median_low(entrant.samples) > ratio * to_beat_us:
                     break
             entrant.require_possible(card)
             return Verdict(Status.OK, shapes=(entrant.figures(),))

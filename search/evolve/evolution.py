@@ -53,6 +53,7 @@ class Evolution:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
         edit = self._edit_of.pop(hash((trial.shape, trial.source)), None)
+        self._paid.discard(edit)
         move = self._moves.get(trial.move)
         structure, before = self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
         if move and move.structural:
@@ -133,7 +134,6 @@ class Evolution:
         weights = list(map(math.prod, zip(freshness, shares, map(self._space.pull, variants), strict=True)))
         (chosen,) = self._random.choices(range(len(edits)), weights)
         self._edits[edits[chosen]] += 1
-        self._paid.discard(edits[chosen])
         self._edit_of[hash((shape, variants[chosen]))] = edits[chosen]
         return variants[chosen]
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from harness.verdict import Launch
 from search.analysis.errors import NotApplicable
@@ -29,6 +30,8 @@ class Focus:
         return min(map(self.of_site, variant.sites)) if variant.sites else self._of_kernel(variant.kernel)
 
     def of_site(self, site: Site) -> float:
+        if site.kind == "num_stages" and not _has_pipeline(self._source):
+            return 0.0
         if not self._launches:
             return 1.0
         twins = [other for other in sites(self._source) if other.name == site.name]
@@ -38,15 +41,15 @@ class Focus:
         if not fed:
             return self._of_kernel(site.kernel)
         rungs = [twin for twin in twins if twin.kernel == site.kernel]
-        taken = [rung for rung in rungs if any(self._is_taken(rung, launch) for launch in fed)]
+        rungs = [rung for rung in rungs if any(self._reaches(rung, launch) for launch in fed)] or rungs
+        taken = [rung for rung in rungs if rung.value in (None, *(launch.constants[site.name] for launch in fed))]
         return max(self._shares[launch.kernel] for launch in fed) if site in (taken or rungs) else 0.0
 
-    def _is_taken(self, site: Site, launch: Launch) -> bool:
-        """Whether this branch's value is the one that reached the launch."""
+    def _reaches(self, site: Site, launch: Launch) -> bool:
+        """False if it is written inside another launch."""
         calls = [(at.call.lineno, at.call.end_lineno or 0) for k in kernels(self._source) for at in k.launches]
-        if within := [(first, last) for first, last in calls if first <= site.line <= last]:
-            return any(first <= launch.line <= last for first, last in within)
-        return site.value in (None, launch.constants[site.name])
+        within = [(first, last) for first, last in calls if first <= site.line <= last]
+        return not within or any(first <= launch.line <= last for first, last in within)
 
     def _of_kernel(self, name: str) -> float:
         if name in self._shares:
@@ -58,3 +61,13 @@ class Focus:
         # A helper counts as much as the kernels that call it.
         callers = [k.name for k in launched if any(getattr(n, "id", "") == name for n in k.program.bodies(k.function))]
         return max((self._shares.get(caller, 0.0) for caller in callers), default=0.0)
+
+
+@lru_cache(maxsize=256)
+def _has_pipeline(source: str) -> bool:
+    """A launch's stages act on products and on descriptors alone. A helper from another file may hold either."""
+    try:
+        found = kernels(source)
+    except NotApplicable:
+        return True
+    return not found or "dot" in source or any(k.calls("helper", "descriptor_load", "descriptor_store") for k in found)

@@ -17,8 +17,9 @@ from search.moves.move import Move, Variant
 from search.moves.pin_config import PIN_CONFIG
 from search.source.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, with_knobs
 
-# A thread has 255 registers. Past this the tile spills, and ptxas takes many seconds to say so.
-_MAX_ELEMENTS_PER_THREAD = 256
+# A thread has 255 registers. Past this the tile spills, and ptxas takes many seconds to say so. A product's operands
+# stay in shared memory, so its tiles may be larger.
+_MAX_ELEMENTS_PER_THREAD, _MAX_WITH_DOT = 128, 256
 
 
 Narrow = Callable[[Site], Site]
@@ -61,7 +62,8 @@ def neighbours(site: Site) -> list[Value]:
 def fits(source: str, changes: Mapping[str, Value]) -> bool:
     """False where a change makes some kernel's largest tile far too big for its threads."""
     before, after = _loads(source, {}), _loads(source, changes)
-    return all(load <= max(_MAX_ELEMENTS_PER_THREAD, before[kernel]) for kernel, load in after.items())
+    most = _MAX_WITH_DOT if "dot(" in source else _MAX_ELEMENTS_PER_THREAD
+    return all(load <= max(most, before[kernel]) for kernel, load in after.items())
 
 
 def _loads(source: str, changes: Mapping[str, Value]) -> dict[str, float]:

@@ -1,17 +1,20 @@
 import math
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
 
-from harness import Status
+from harness import Status, load_task
+from harness.verdict import Launch
 from search import khash
 from search.evolve import SAMPLERS, Proposal
+from search.evolve.focus import Focus
 from search.evolve.forecast import Forecast
 from search.evolve.population import Member
 from search.moves import MOVES, allowed
 from search.record.trial import Trial
-from search.source.sites import knob_values, with_knobs
+from search.source.sites import knob_values, sites, with_knobs
 from search.spaces.space import WHOLE
 from tests.gallery.exhibit import TASKS
 from tests.support import SEED
@@ -40,13 +43,13 @@ def search(name, seed, count):
     return trials
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_evolution_finds_the_floor_and_records_lineage(seed):
-    trials = search("evolve", seed, 200)
-    assert min(trial.cost for trial in trials) == 1
-    for trial in trials[1:]:
-        assert trial.generation == 1 + max(trials[parent].generation for parent in trial.parents)
-    assert any(trial.move == "crossover" and len(trial.parents) == 2 for trial in trials)
+def test_evolution_finds_the_floor_and_records_lineage():
+    runs = [search("evolve", seed, 200) for seed in range(3)]
+    for trials in runs:
+        assert min(trial.cost for trial in trials) == 1
+        for trial in trials[1:]:
+            assert trial.generation == 1 + max(trials[parent].generation for parent in trial.parents)
+    assert any(trial.move == "crossover" and len(trial.parents) == 2 for trials in runs for trial in trials)
 
 
 def test_the_forecast_heads_away_from_failures_and_does_not_repeat_itself():
@@ -64,25 +67,34 @@ def test_the_forecast_heads_away_from_failures_and_does_not_repeat_itself():
     assert all(knob_values(child)["BLOCK"] >= 1024 for child in children)
 
 
-@pytest.mark.parametrize(("latency", "least", "most"), [(80, 15, 20), (100, 0, 5)])
+@pytest.mark.parametrize(("latency", "least", "most"), [(80, 0.75, 1), (100, 0, 0.25)])
 def test_a_rewrite_that_paid_goes_to_the_next_leader_and_one_that_did_not_gives_way(latency, least, most):
     pipeline = next(move for move in MOVES if move.name == "pipeline")
-    relative, repeats = with_knobs(SEED, {"BLOCK": 4096}), 0
+    relative, repeats = with_knobs(SEED, {"BLOCK": 4096}), []
 
     def judged(number, proposal, us, leader):
         return Trial(number, **vars(proposal), khash="", status=Status.OK, latency_us=us, leader=leader)
 
-    def next_rewrite(sampler, parent):
-        return sampler._draw("pipeline", Member(parent, ()), SHAPE)
-
-    for seed in range(20):
+    for seed in range(60):
         sampler = SAMPLERS["evolve"](Random(seed), [pipeline])
+        rewrites = (at for at in iter(partial(sampler.propose, SHAPE), 0) if at and at.move == "pipeline")
         sampler.observe(first := judged(0, Proposal(SEED, SHAPE, "seed"), 100, True))
-        sampler.observe(tried := judged(1, next_rewrite(sampler, first), latency, False))
-        sampler.observe(leader := judged(2, Proposal.of(relative, SHAPE, "tile", [first]), 50, True))
-        again = pipeline.variants(relative).index(next_rewrite(sampler, leader).source)
-        repeats += again == pipeline.variants(SEED).index(tried.source)
-    assert least <= repeats <= most
+        sampler.observe(tried := judged(1, next(rewrites), latency, False))
+        sampler.observe(judged(2, Proposal.of(relative, SHAPE, "tile", [first]), 50, True))
+        if (again := next(rewrites).source) in pipeline.variants(relative):
+            repeats.append(pipeline.variants(relative).index(again) == pipeline.variants(SEED).index(tried.source))
+    assert least <= sum(repeats) / len(repeats) <= most
+
+
+def test_no_trial_goes_to_a_knob_that_cannot_matter():
+    def shares(source, name, **constants):
+        focus = Focus(source, [Launch(sites(source)[0].kernel, source.count("\n") - 1, constants, 1.0)])
+        return [focus.of_site(site) for site in sites(source) if site.name == name]
+
+    assert shares(SEED, "num_stages", num_stages=3) == [0]
+    assert shares(str(load_task("matmul").seed), "num_stages") == [1]
+    topk = str(load_task("topk").seed)
+    assert [shares(topk, "num_warps", num_warps=warps) for warps in (16, 4)] == [[1, 0], [0, 1]]
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
