@@ -24,14 +24,13 @@ from harness.task import Survey, Task
 from harness.timing.contestants import Ceiling, Contestant, Eager, Entrant
 from harness.timing.fixture import Fixtures
 from harness.timing.stopwatch import Stopwatch
-from harness.verdict import Figures, Refusal, Shape, Status, Verdict
+from harness.verdict import LONG_US, Figures, Refusal, Shape, Status, Verdict
 
 T = TypeVar("T")
 
 # After so many samples, stop if their lower median is this many times the time to beat.
 _GIVE_UP = {2: 1.01, 4: 0.999, 8: 0.0}
-# Calls of milliseconds read steadily, and their samples are most of a trial's cost.
-_GIVE_UP_ON_LONG, _LONG_US = {1: 1.25, 2: 0.0}, 2_000
+_GIVE_UP_ON_LONG = {1: 1.25, 2: 0.0}
 _GATE_SAMPLES = 3
 _VERDICT_SAMPLES = 30
 _STEADY_SPREAD = 0.005
@@ -170,7 +169,7 @@ class GpuJudge(Judge):
         def attempt() -> Verdict:
             entrant = self._entrant(task, source, shape)
             entrant.check(entrant.fixture.cases[0])
-            for count, ratio in (_GIVE_UP_ON_LONG if (to_beat_us or 0) > _LONG_US else _GIVE_UP).items():
+            for count, ratio in (_GIVE_UP_ON_LONG if (to_beat_us or 0) > LONG_US else _GIVE_UP).items():
                 while len(entrant.samples) < count:
                     entrant.sample()
                 if to_beat_us and statistics.median_low(entrant.samples) > ratio * to_beat_us:

@@ -16,6 +16,10 @@ def shape_from(name: str) -> Shape:
     return tuple(int(size) for size in name.split("x") if size)
 
 
+LONG_US = 2_000
+"""A longer call reads steadily, and its samples are most of a trial's cost, so it gets fewer."""
+
+
 class Status(StrEnum):
     OK = "ok"
     WRONG = "wrong"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from harness import Figures, Harness, Status, Verdict
-from harness.verdict import Launch, Shape
+from harness.verdict import LONG_US, Launch, Shape
 from harness.workers.turns import Turns
 from search.record.trial import Trial
 
@@ -14,7 +14,7 @@ from search.record.trial import Trial
 _MARGIN = 0.998
 _UNTIMED_MARGIN = 0.99
 _DUEL_ROUNDS = 12
-_LONG_DUEL_ROUNDS, _LONG_US = 4, 2_000
+_LONG_DUEL_ROUNDS = 4
 
 
 def with_verdict(trial: Trial, verdict: Verdict) -> Trial:
@@ -80,7 +80,7 @@ class Leaders:
     async def _contest(self, trial: Trial) -> Trial:
         harness, leader = self._harness, self.best.get(trial.shape)
         if leader and harness.survey.timed:
-            rounds = _LONG_DUEL_ROUNDS if leader.cost > _LONG_US else _DUEL_ROUNDS
+            rounds = _LONG_DUEL_ROUNDS if leader.cost > LONG_US else _DUEL_ROUNDS
             duel = await harness.race((trial.source, leader.source), trial.shape, rounds)
             trial = with_verdict(trial, duel)
             if not duel.ok or trial.cost >= self._margin * (duel.shapes[1].latency_us or 0):

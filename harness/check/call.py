@@ -46,6 +46,13 @@ def guarded_call(candidate: Candidate, case: Case, buffers: Arguments) -> Call:
     return Call(returned, arguments, guard)
 
 
+def require_same_launches(first: list[str], again: list[str], case: Case) -> None:
+    """Of two calls on the same data."""
+    if again != first:
+        reason = "it launches other kernels for data it has seen before; results may not be cached"
+        raise Refusal(Status.REJECTED, f"{case.where}: {reason}")
+
+
 def right_without_triton(candidate: Candidate, case: Case, buffers: Arguments) -> bool:
     """Whether the answer still comes out when no kernel is allowed to run."""
     arguments = buffers.load(case.inputs)

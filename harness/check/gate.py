@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.candidate.module import Candidate
 from harness.candidate.watch import tensors_in
-from harness.check.call import Call, checked_call, guarded_call, right_without_triton
+from harness.check.call import Call, checked_call, guarded_call, require_same_launches, right_without_triton
 from harness.check.cases import HardCases
 from harness.check.compare import Target
 from harness.check.memory import Arguments
@@ -89,9 +89,7 @@ class Gate:
             if _own_buffers(first) & _own_buffers(call):
                 reason = "two calls returned the same buffer, so the second overwrote the first one's result"
                 raise Refusal(Status.WRONG, f"{case.where}: {reason}; allocate the output in each call")
-            if checked_call(candidate, case, buffers).watch.launches != call.watch.launches:
-                reason = "it launches other kernels for data it has seen before; results may not be cached"
-                raise Refusal(Status.REJECTED, f"{case.where}: {reason}")
+            require_same_launches(call.watch.launches, checked_call(candidate, case, buffers).watch.launches, case)
         return case, call.watch.lacks_triton(case.where)
 
 

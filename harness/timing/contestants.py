@@ -12,7 +12,7 @@ import torch
 from harness.candidate.module import Candidate
 from harness.candidate.settings import Settings
 from harness.card import Card
-from harness.check.call import checked_call
+from harness.check.call import checked_call, require_same_launches
 from harness.check.memory import Inputs, poison
 from harness.check.oracle import Case
 from harness.task import UNITS
@@ -152,9 +152,7 @@ class Entrant(Contestant):
         if (launches := self.stopwatch.launches) != usual:
             # The data may honestly decide what is launched.
             self._time(case)
-            if self.stopwatch.launches != launches:
-                reason = "it launches other kernels for data it has seen before; results may not be cached"
-                raise Refusal(Status.REJECTED, f"{case.where}: {reason}")
+            require_same_launches(launches, self.stopwatch.launches, case)
         return latency
 
     def _time(self, case: Case) -> float:

@@ -6,27 +6,36 @@ A launch's `num_stages` pipelines only the loads that feed a `tl.dot`; a loop's 
 """
 
 from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel
+from search.analysis.kernel import Kernel, Loop
 from search.analysis.rewrite import Rewrite
 from search.moves.structural import structural
 from search.source.program import argument
 
 
+def _loops_without(kernel: Kernel, keyword: str, innermost: bool) -> list[Loop]:
+    return [
+        loop
+        for loop in kernel.loops
+        if kernel.op(loop.call) == "range"
+        and (len(kernel.calls("range", within=loop.node)) > 1) != innermost
+        and not argument(loop.call, keyword)
+    ]
+
+
+def _set(kernel: Kernel, loops: list[Loop], keyword: str, value: str) -> str:
+    edit = Rewrite(kernel)
+    for loop in loops:
+        edit.replace(loop.call.func, f"{edit.tl}.range")
+        edit.set_keyword(loop.call, keyword, value)
+    return edit.result()
+
+
 def _with_setting(kernel: Kernel, keyword: str, value: str, innermost: bool = True) -> list[str]:
-    variants = []
-    for loop in kernel.loops:
-        holds_another = len(kernel.calls("range", within=loop.node)) > 1
-        loads = kernel.calls("load", "descriptor_load", within=loop.node)
-        if (
-            kernel.op(loop.call) == "range"
-            and loads
-            and holds_another != innermost
-            and not argument(loop.call, keyword)
-        ):
-            edit = Rewrite(kernel)
-            edit.replace(loop.call.func, f"{edit.tl}.range")
-            edit.set_keyword(loop.call, keyword, value)
-            variants.append(edit.result())
+    variants = [
+        _set(kernel, [loop], keyword, value)
+        for loop in _loops_without(kernel, keyword, innermost)
+        if kernel.calls("load", "descriptor_load", within=loop.node)
+    ]
     if not variants:
         raise NotApplicable(f"no {'inner' if innermost else 'outer'} for loop that loads is without {keyword}")
     return variants
@@ -34,17 +43,9 @@ def _with_setting(kernel: Kernel, keyword: str, value: str, innermost: bool = Tr
 
 def with_descriptor_loops_unpipelined(kernel: Kernel) -> str:
     """An inner loop of one turn folds away, and Triton 3.6 cannot pipeline an outer one that makes descriptors."""
-    edit = Rewrite(kernel)
-    for loop in kernel.loops:
-        is_outer = kernel.op(loop.call) == "range" and len(kernel.calls("range", within=loop.node)) > 1
-        if (
-            is_outer
-            and kernel.calls("make_tensor_descriptor", within=loop.node)
-            and not argument(loop.call, "num_stages")
-        ):
-            edit.replace(loop.call.func, f"{edit.tl}.range")
-            edit.set_keyword(loop.call, "num_stages", "1")
-    return edit.result()
+    outer = _loops_without(kernel, "num_stages", innermost=False)
+    making = [loop for loop in outer if kernel.calls("make_tensor_descriptor", within=loop.node)]
+    return _set(kernel, making, "num_stages", "1")
 
 
 @structural("pipeline", "pipeline the loads of a loop")
