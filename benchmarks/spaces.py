@@ -14,8 +14,8 @@ from typing import Any
 from harness import Harness, load_task
 from harness.verdict import Shape
 from search.moves import MOVES
+from search.profiles.profile import Profile
 from search.replay.measure import record
-from search.spaces.profile import Profile
 
 _STREAMING = {"hint": "none", "num_stages": 3, "num_warps": {"min": 1, "max": 32}}
 _HINTS = {"load1_hint": ["none", "evict_first", "evict_last", ".cg"], "store1_hint": ["none", "evict_first"]}

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from harness.card import typical_card
-from harness.compile.build import Build, Configs
+from harness.compile.build import Build
 from harness.errors import UsageError
 from harness.source import inspect_source
 from harness.task import Survey, Task
-from harness.verdict import Figures, Shape, Status, Verdict
+from harness.verdict import Configs, Figures, Shape, Status, Verdict
 from harness.workers.environment import cores, memory_bytes
 from harness.workers.fleet import Fleet, Request
 from harness.workers.machine import Machine

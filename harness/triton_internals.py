@@ -26,8 +26,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 
 from harness import triton_repairs
 from harness.card import Card
-from harness.compile.build import Configs
-from harness.verdict import Status
+from harness.verdict import Configs, Status
 
 _MAX_GRID = (2**31 - 1, 65_535, 65_535)
 

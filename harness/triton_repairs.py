@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import triton.language as tl
 
-from harness.candidate.libdevice import FUNCTIONS
+from harness.triton_libdevice import FUNCTIONS
 
 
 def repair_interpreter() -> None:

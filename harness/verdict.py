@@ -6,6 +6,8 @@ from statistics import geometric_mean
 from typing import Any
 
 Shape = tuple[int, ...]
+Configs = dict[str, list[dict[str, object] | None]]
+"""For each kernel with an autotuner: each config as keywords for a launch, or None where it is more than that."""
 
 
 def shape_name(shape: Shape) -> str:

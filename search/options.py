@@ -11,8 +11,8 @@ from harness.verdict import shape_name
 from search.agent import Agent
 from search.evolve import SAMPLERS, SamplerFactory
 from search.moves import Move, allowed
+from search.profiles.profile import Profile
 from search.spaces.priors import PRIORS
-from search.spaces.profile import Profile
 
 
 @dataclass(frozen=True)

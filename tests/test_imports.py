@@ -22,9 +22,17 @@ def imports_of(path):
     return found & MODULES.keys()
 
 
+def package_of(module):
+    return ".".join(module.split(".")[:2])
+
+
 def test_imports_run_one_way_and_have_no_cycle():
     graph = {name: imports_of(path) for name, path in MODULES.items()}
     assert "harness.client" in graph["harness"]
     assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
+    packages = {package_of(name): set() for name in graph}
+    for name in graph.keys() - LAYERS:
+        packages[package_of(name)] |= set(map(package_of, graph[name])) - {package_of(name)}
+    assert len(list(TopologicalSorter(packages).static_order())) == len(packages)
     layer = {name: LAYERS.index(name.partition(".")[0]) for name in MODULES}
     assert [(name, used) for name in graph for used in graph[name] if layer[used] > layer[name]] == []

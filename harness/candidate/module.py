@@ -20,8 +20,8 @@ from harness.candidate.no_gpu import pretending
 from harness.candidate.settings import Settings
 from harness.candidate.tamper import CANDIDATE_PREFIX, SEAL
 from harness.outline import DEFAULT_ENTRY, Outline
+from harness.stage import PROGRESS
 from harness.verdict import Refusal, Status
-from harness.workers.stage import PROGRESS
 
 
 def execute(source: str, module: ModuleType, filename: str, tree: ast.Module | None = None) -> None:

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from harness.verdict import Launch, Verdict
 
-Configs = dict[str, list[dict[str, object] | None]]
-"""For each kernel with an autotuner: each config as keywords for a launch, or None where it is more than that."""
-
 
 @dataclass(frozen=True)
 class Build:

@@ -16,13 +16,13 @@ from harness.candidate.no_gpu import PretendCard
 from harness.candidate.settings import use_exact_settings
 from harness.candidate.watch import Watch, tensors_in
 from harness.card import Card
-from harness.compile.build import Build, Configs
+from harness.compile.build import Build
 from harness.compile.cubin import Cubin, read_cubin
 from harness.compile.estimate import estimate_us, resident_programs
 from harness.compile.layouts import meta_inputs
 from harness.task import Survey, Task
 from harness.triton_internals import TAP, Compiled
-from harness.verdict import Launch, Refusal, Shape, Status, shape_name
+from harness.verdict import Configs, Launch, Refusal, Shape, Status, shape_name
 from taxonomy import ATTRIBUTE_FLAGS, flags_of_launch, spatial_state
 from taxonomy.ttir import Ttir
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from harness.workers.environment import worker_environment, worker_path
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from harness.workers.zygote import main; main(int(sys.argv[1]))"
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from harness.serving.zygote import main; main(int(sys.argv[1]))"
 
 
 class Spawner:

@@ -17,14 +17,6 @@ class Started:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """What the worker is about to do, so that the driver can explain a death or a hang."""
-
-    doing: str
-    is_task: bool
-
-
-@dataclass(frozen=True)
 class Reply:
     value: Any
     retire: bool = False
@@ -69,9 +61,10 @@ class _Restricted(pickle.Unpickler):
 
 
 _ALLOWED = {
-    __name__: {"Started", "Stage", "Reply", "Exited"},
+    __name__: {"Started", "Reply", "Exited"},
     "harness.card": {"Card"},
     "harness.compile.build": {"Build"},
+    "harness.stage": {"Stage"},
     "harness.task": {"Survey"},
     "harness.verdict": {"Figures", "Launch", "Status", "Verdict"},
 }

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from harness.errors import WorkerError
+from harness.stage import Stage
 from harness.verdict import Status, Verdict
 from harness.workers import wire
 from harness.workers.environment import resident_bytes
@@ -88,7 +89,7 @@ class Worker:
 
     async def _reply(self, limit_s: float) -> Any:
         assert self._pid
-        stage = wire.Stage("starting", is_task=False)
+        stage = Stage("starting", is_task=False)
         limits = {False: limit_s, True: max(limit_s, _MIN_TASK_LIMIT_S)}
         spent = {False: 0.0, True: 0.0}
         last = polled = time.monotonic()
@@ -100,7 +101,7 @@ class Worker:
             match message:
                 case wire.Reply():
                     return self._accept(message)
-                case wire.Stage():
+                case Stage():
                     stage = message
                 case wire.Exited(code):
                     self._pid = None
@@ -123,7 +124,7 @@ class Worker:
             raise WorkerError(f"khone failed in a worker:\n{reply.bug}")
         return reply.value
 
-    def _fail(self, stage: wire.Stage, status: Status, cause: str) -> Verdict:
+    def _fail(self, stage: Stage, status: Status, cause: str) -> Verdict:
         self.kill()
         return Verdict(Status.TASK_ERROR if stage.is_task else status, f"{cause} while {stage.doing}")
 

@@ -21,8 +21,8 @@ from search.cli.tables import console, print_summary
 from search.driver import Driver, Options
 from search.evolve import SAMPLERS
 from search.moves import allowed
+from search.profiles.profile import Profile, load_profile
 from search.record.summary import Summary
-from search.spaces.profile import Profile, load_profile
 
 
 def run(

@@ -17,8 +17,8 @@ from search.cli.jobs import jobs
 from search.cli.tables import number, plain, print_rows
 from search.evolve import SAMPLERS
 from search.extras import require
+from search.profiles.profile import Profile, load_profile
 from search.spaces.priors import architectures, priors_for
-from search.spaces.profile import Profile, load_profile
 from search.spaces.tunings import SHIPPED, algorithms, space_of
 
 app = typer.Typer(

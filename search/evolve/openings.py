@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from harness.compile.build import Configs
-from harness.verdict import Shape, Status
+from harness.verdict import Configs, Shape, Status
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import kernels
 from search.evolve.sampler import Proposal

@@ -11,10 +11,10 @@ from harness.compile.build import Build
 from harness.verdict import Shape
 from search.moves import NotApplicable
 from search.moves.knob import effective, fits, tunable
+from search.profiles.profile import Profile
 from search.replay.recorded import Reading, Recorded, Setting, source_at
 from search.source.sites import Value, sites
 from search.spaces.priors import algorithm_for
-from search.spaces.profile import Profile
 from search.spaces.space import Space
 
 MOST_SETTINGS = 20_000

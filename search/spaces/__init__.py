@@ -1,1 +1,1 @@
-"""What steers a search: CCCL's tunings, profiles, and the limits of the card."""
+"""What steers a search: CCCL's tunings, the values that knobs may take, and the limits of the card."""

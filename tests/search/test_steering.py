@@ -16,12 +16,12 @@ from search.driver import Driver, Options
 from search.evolve import SAMPLERS, Proposal
 from search.evolve.warm import Lesson, suggestions
 from search.moves import MOVES, allowed
+from search.profiles.profile import load_profile
 from search.record.trial import Trial
 from search.replay.play import rank_correlation, trials_to_optimum
 from search.replay.recorded import Reading, load_recorded
 from search.source.sites import knob_values, sites, with_knobs
 from search.spaces.priors import Prior, algorithm_for, priors_for
-from search.spaces.profile import load_profile
 from search.spaces.space import Space
 from tests.gallery.exhibit import TASKS, edited
 from tests.support import RELU, SEED, khone, scripted_sampler

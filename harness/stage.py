@@ -2,8 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from harness.workers.wire import Stage
+
+@dataclass(frozen=True)
+class Stage:
+    """What the worker is about to do, so that the driver can explain a death or a hang."""
+
+    doing: str
+    is_task: bool
 
 
 class Progress:

@@ -11,11 +11,11 @@ from harness import triton_internals
 from harness.candidate.tamper import SEAL
 from harness.compile.builder import Builder
 from harness.judge import GpuJudge, InterpreterJudge, Judge
+from harness.stage import PROGRESS, Stage
 from harness.suite.inspector import Inspector
 from harness.verdict import Refusal, Status, Verdict
 from harness.workers.cards import pin_card
-from harness.workers.stage import PROGRESS
-from harness.workers.wire import Reply, Stage, pack, receive
+from harness.workers.wire import Reply, pack, receive
 
 
 class Helper:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import UsageError
+from search.profiles.schema import problems
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,6 @@ FORMAT = 1
 
 def load_profile(path: str | os.PathLike[str]) -> Profile:
     """With all that it extends merged in, and checked."""
-    from search.spaces.schema import problems
-
     document = _merged_file(Path(path), ())
     version = document.pop("format", FORMAT)
     if type(version) is not int or version > FORMAT:

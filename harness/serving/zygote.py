@@ -45,7 +45,7 @@ def _preload(scratch: str) -> None:
 
     watcher = threading.Thread(target=follow_parent, daemon=True)
     watcher.start()
-    from harness.workers import serve
+    from harness.serving import serve
 
     serve.preload()
     done.set()
@@ -58,7 +58,7 @@ def _fork(role: str, channel: socket.socket, others: list[socket.socket]) -> int
     if pid := os.fork():
         return pid
     try:
-        from harness.workers import serve
+        from harness.serving import serve
 
         os.setpgid(0, 0)
         die_with_parent()

@@ -1,0 +1,1 @@
+"""Profiles: YAML files that set a run's options and narrow its knobs."""
