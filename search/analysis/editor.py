@@ -105,6 +105,13 @@ class Editor:
             follows = self._spliced[call] and not (call.args or call.keywords)
             self.splice(call, Edit(edit.start, edit.end, ", " * bool(follows) + edit.text))
 
+    def is_alone(self, statement: ast.stmt) -> bool:
+        """Whether it has its lines to itself. No other statement can be edited."""
+        try:
+            return bool(self._lines(statement))
+        except NotApplicable:
+            return False
+
     def indent(self, statement: ast.stmt) -> str:
         text = self._source[slice(*self._lines(statement))]
         return text[: len(text) - len(text.lstrip(" \t"))]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.outline import Outline, written
-from search.export.lean import with_cdiv_spelled_out
+from search.export.lean import lean
 from search.source.edits import Edit, Text
 from search.source.inert import is_bare_string, is_main_guard
 from search.source.program import Program
@@ -47,7 +47,7 @@ def compose(seed: str, winners: Sequence[Winner], entry: str, header: Sequence[s
     source = original.text.apply(edits)
     first = original.text.source.count("\n", 0, end) + 2
     added = range(first, first + source.count("\n") - seed.count("\n"))
-    return with_header(with_cdiv_spelled_out(source, added), header)
+    return with_header(lean(source, added), header)
 
 
 def with_header(source: str, header: Sequence[str]) -> str:

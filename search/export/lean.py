@@ -1,21 +1,28 @@
-"""Take the slow helpers out of a winner's host code, to pay for the guards and arguments that its rewrites added."""
+"""Make a winner cheap to launch, to pay for the guards and arguments that its rewrites added."""
 
 import ast
+import math
 
 from search.analysis.editor import PRODUCT, SUM, Editor
 from search.analysis.rewrite import host_cdiv
 from search.source.edits import Text
-from search.source.program import Program
-from search.source.scopes import parse
+from search.source.inert import is_bare_string
+from search.source.program import TL, Program
+from search.source.scopes import Binding, parse
 
 
-def with_cdiv_spelled_out(source: str, lines: range) -> str:
-    """And `next_power_of_2`, in the functions on these lines. They must serve one shape, whose sizes are above 0.
-
-    A divisor that calls anything is left alone, since it would be written twice.
-    """
+def lean(source: str, lines: range) -> str:
+    """The functions on these lines must serve one shape, whose sizes are above 0."""
     program = Program(parse(source))
     edit = Editor(program, Text(source))
+    _spell_helpers_out(program, edit, lines)
+    for binding in program.module.bindings.values():
+        _move_into_kernels(program, edit, binding, lines)
+    return edit.result()
+
+
+def _spell_helpers_out(program: Program, edit: Editor, lines: range) -> None:
+    """A divisor that calls anything is left alone, since it would be written twice."""
     for call in reversed(program.calls):
         if call.lineno not in lines or not _is_on_host(program, call):
             continue
@@ -24,7 +31,29 @@ def with_cdiv_spelled_out(source: str, lines: range) -> str:
                 edit.replace(call, host_cdiv(edit.of(size, SUM), edit.of(divisor, PRODUCT + 1)))
             case "triton.next_power_of_2", [size]:
                 edit.replace(call, f"1 << int({edit.of(size, SUM)} - 1).bit_length()")
-    return edit.result()
+
+
+def _move_into_kernels(program: Program, edit: Editor, binding: Binding, lines: range) -> None:
+    """At each launch Triton compares a kernel's global constants with what they were, which takes a µs for each."""
+    match [program.parent[write] for write in binding.writes]:
+        case [ast.Assign([ast.Name(name)], ast.Call(maker, [ast.Constant(float(value))]) as made) as definition] if (
+            program.called(made) == TL + "constexpr" and definition.lineno in lines and definition in program.tree.body
+        ):
+            kernels = {_kernel_computing_with(program, read) for read in binding.reads}
+            if None in kernels or not math.isfinite(value):
+                return
+            firsts = [kernel.body[is_bare_string(kernel.body[0])] for kernel in kernels if kernel]
+            if all(map(edit.is_alone, [definition, *firsts])):
+                edit.remove(definition)
+                for first in firsts:
+                    edit.before(first, f"{name}: {edit.of(maker)} = {value!r}")
+
+
+def _kernel_computing_with(program: Program, read: ast.Name) -> ast.FunctionDef | None:
+    match list(program.ancestors(read)):
+        case [ast.BinOp(), *_, ast.stmt(), ast.FunctionDef() as function, ast.Module()] if program.is_kernel(function):
+            return function
+    return None
 
 
 def _is_on_host(program: Program, call: ast.Call) -> bool:

@@ -28,8 +28,9 @@ from search.moves.structural import structural
 _ONE = Polynomial.of(1)
 # A descriptor has at most five axes. One that picks the matrix had no bound, so it gets the largest.
 _MOST_STACKS, _UNBOUNDED = 3, 2**31 - 1
+# Triton asks for scratch in every launch, and a storage is made in half a tensor's time.
 _SCRATCH = """def {name}(size, alignment, stream):
-    return {torch}.empty(size, dtype={torch}.int8, device="cuda")"""
+    return {torch}.UntypedStorage(size, device="cuda")"""
 
 
 @dataclass(frozen=True)

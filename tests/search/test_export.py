@@ -99,6 +99,41 @@ def test_a_winner_s_host_code_divides_by_itself_and_the_seed_s_is_left_alone():
     assert names["run"](21)[:3] == names["run_general"](21)[:3] == (14, -3, 11)
 
 
+WITH_CONSTANT = """import triton
+import triton.language as tl
+HALF = tl.constexpr(0.5)
+@triton.jit
+def kernel(n):
+    "Halve."
+    return n * HALF
+def run(n):
+    return kernel(n)
+"""
+
+
+def test_a_winner_s_kernel_holds_its_own_constants():
+    source = compose(WITH_CONSTANT, [Winner(WITH_CONSTANT.replace("0.5", "0.25"), (8,), "")], "run", [])
+    assert '"Halve."\n    HALF_1: tl.constexpr = 0.25\n    return n * HALF_1' in source
+    exec(source.replace("@triton.jit", ""), names := {})
+    assert (names["run"](8), names["run"](6), "HALF_1" in names, "HALF" in names) == (2, 3, False, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("kernel(n)\n", "kernel(n) * HALF / HALF\n"),
+        ("n * HALF", "n * HALF.value"),
+        ("def kernel(n)", "def kernel(n, unused=HALF * 2)"),
+        (':\n    "Halve."\n    return n', ": return n"),
+    ],
+)
+def test_a_constant_stays_global_where_a_local_one_would_not_do(old, new):
+    winner = WITH_CONSTANT.replace("0.5", "0.25").replace(old, new)
+    source = compose(WITH_CONSTANT, [Winner(winner, (8,), "")], "run", [])
+    exec(source.replace("@triton.jit", ""), names := {})
+    assert (names["run"](8), names["HALF_1"]) == (2, 0.25)
+
+
 @pytest.mark.parametrize(("size", "power"), [(1, 1), (2, 2), (3, 4), (4096, 4096), (4097, 8192)])
 def test_a_winner_rounds_up_to_a_power_of_two_by_itself(size, power):
     seed = "import triton\ndef run(n):\n    return 3 * triton.next_power_of_2(n or 9) + 0\n"
