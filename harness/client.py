@@ -57,6 +57,9 @@ class Harness:
     def __enter__(self) -> Self:
         if isinstance(self.fleet, Machine):
             self.fleet.open()
+        else:
+            # Their zygote takes seconds to import torch, and the first candidate would wait for it.
+            self._helpers.fill()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import optuna
@@ -60,6 +60,18 @@ def test_cards_are_chosen_among_the_visible_ones(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     cards.pin_card(1)
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "7"
+
+
+def test_a_cluster_driver_starts_its_helpers_before_it_connects(monkeypatch, tmp_path):
+    monkeypatch.setattr("harness.client.cores", lambda: 2)
+    mark, fleet = {"MARK": str(tmp_path)}, Cluster(f"tcp://127.0.0.1:{free_port()}", "cpu", "early")
+
+    def is_marked(pid):
+        with suppress(OSError):
+            return f"MARK={tmp_path}".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+
+    with Harness(TASK, "cpu", fleet=fleet, env=mark):
+        wait_for(lambda: any(map(is_marked, descendants(os.getpid()))), 10)
 
 
 @pytest.fixture
