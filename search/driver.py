@@ -31,6 +31,7 @@ from search.record.folder import RunFolder
 from search.record.summary import Summary
 from search.record.trial import Trial
 from search.source.scopes import parse
+from search.spaces.priors import steering_label
 
 if TYPE_CHECKING:
     from search.agent.proposer import Proposer
@@ -159,7 +160,7 @@ class Driver:
 
         options, task, survey, random = self.options, self.task, self.harness.survey, Random()
         recorder = Recorder(self.folder, task, survey, options.began, survey.operators)
-        space = steering.space_for(options, task, survey, self.seed, recorder.labels.main)
+        space = steering.space_for(options, task, survey, self.seed, steering_label(task, survey))
         sampler, limits = options.sampler(random, options.moves), steering.limits_for(options, task, survey)
         loop = Loop(self.harness, sampler, recorder, options.trials, go_on, space, limits)
         if options.agent:

@@ -11,6 +11,7 @@ from search.moves import MOVES, Move
 from search.moves.knob import fits
 from search.record.trial import Trial
 from search.source.sites import Site, Value, sites, with_knobs
+from taxonomy.vocabulary import UNKNOWN, Label
 
 _MOST = 4
 _STRUCTURAL = {move.name for move in MOVES if move.structural}
@@ -40,20 +41,26 @@ def lessons_in(folders: Sequence[Path]) -> list[Lesson]:
             first, *steps = (rows[int(run.trial[row])] for row in chain)
             rewrites = tuple(step["move"] for step in steps if step["move"] in _STRUCTURAL)
             shape = shape_from(steps[-1]["shape"])
-            found.append(Lesson(first["khash"], first["l1"], first["l2"], shape, steps[-1]["source"], rewrites))
+            label = _unless_by_name(first["l1"], first["l2"], first["label_source"])
+            found.append(Lesson(first["khash"], *label, shape, steps[-1]["source"], rewrites))
     return found
 
 
 def suggestions(lessons: Sequence[Lesson], seed: Trial, moves: Sequence[Move]) -> list[str]:
     """From the same kernel first, then from the same class; and among those from the most alike shapes."""
     by_name = {move.name: move for move in moves}
-    kin = [at for at in lessons if at.seed_khash == seed.khash or at.l1 == seed.l1 != "other"]
-    kin.sort(key=lambda at: (at.seed_khash != seed.khash, at.l2 != seed.l2, _distance(at.shape, seed.shape)))
+    l1, l2 = _unless_by_name(seed.l1, seed.l2, seed.label_source)
+    kin = [at for at in lessons if at.seed_khash == seed.khash or at.l1 == l1 != "other"]
+    kin.sort(key=lambda at: (at.seed_khash != seed.khash, at.l2 != l2, _distance(at.shape, seed.shape)))
     found: dict[str, None] = {}
     for lesson in kin[: 2 * _MOST]:
         is_whole = lesson.seed_khash == seed.khash and by_name.keys() >= set(lesson.rewrites)
         found[lesson.source if is_whole else _imitation(lesson, seed, by_name)] = None
     return [source for source in found if source != seed.source][:_MOST]
+
+
+def _unless_by_name(l1: str, l2: str, label_source: str) -> Label:
+    return UNKNOWN if label_source == "name" else (l1, l2)
 
 
 def _imitation(lesson: Lesson, seed: Trial, moves: dict[str, Move]) -> str:

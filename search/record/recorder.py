@@ -22,7 +22,7 @@ class Recorder:
         self._trace = Trace(folder.trace, {"torch": survey.torch_version, "triton": survey.triton_version})
         self._studies = Studies(folder.journal, task.name, task.metric, survey)
         self._began = began
-        self.labels = labels = taxonomy.label_task(task.name, task.keywords, operators)
+        labels = taxonomy.label_task(task.name, task.keywords, operators)
         self._common: dict[str, Any] = {
             **{"task": task.name, "metric": task.metric, "device": survey.device},
             **{"l1": labels.main[0], "l2": labels.main[1], "label_source": labels.source},

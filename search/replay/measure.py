@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Callable
 
-import taxonomy
 from harness import Harness, Status, UsageError, Verdict
 from harness.compile.build import Build
 from harness.verdict import Shape
@@ -14,7 +13,7 @@ from search.moves.knob import effective, fits, tunable
 from search.profiles.profile import Profile
 from search.replay.recorded import Reading, Recorded, Setting, source_at
 from search.source.sites import Value, sites
-from search.spaces.priors import algorithm_for
+from search.spaces.priors import algorithm_for, steering_label
 from search.spaces.space import Space
 
 MOST_SETTINGS = 20_000
@@ -26,7 +25,7 @@ async def record(harness: Harness, source: str, profile: Profile, show: Callable
     if broken := await harness.start():
         raise UsageError(f"the task failed: {broken.reason}")
     task, survey, shape = harness.task, harness.survey, harness.survey.timed_shapes[0]
-    label = taxonomy.label_task(task.name, task.keywords, survey.operators).main
+    label = steering_label(task, survey)
     algorithm = algorithm_for(source, *label, task.keywords)
     choices = _choices(source, Space(profile.tuning, algorithm, threads=profile.hardware.get("threads")))
     grid = [dict(zip(choices, setting, strict=True)) for setting in itertools.product(*choices.values())]

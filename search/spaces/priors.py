@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.task import Survey, Task
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import kernels
 from search.analysis.operations import REDUCTIONS, SCANS
 from search.spaces.tunings import SHIPPED, space_of
+from taxonomy import label_task
+from taxonomy.vocabulary import Label
 
 PRIORS = ("auto", "none", "cccl")
 HINTS: dict[str, str | None] = {"LOAD_DEFAULT": None, "LOAD_CA": ".ca", "LOAD_CG": ".cg", "LOAD_CS": "evict_first"}
@@ -39,6 +42,11 @@ class Prior:
     num_warps: int
     tile: int
     hint: str | None = None
+
+
+def steering_label(task: Task, survey: Survey) -> Label:
+    """The trace's label may come from the task's name, but renaming a task must not change its search."""
+    return label_task("", task.keywords, survey.operators).main
 
 
 def algorithm_for(source: str, l1: str, l2: str, keywords: tuple[str, ...] = ()) -> str | None:

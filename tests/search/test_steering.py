@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -21,7 +22,7 @@ from search.record.trial import Trial
 from search.replay.play import rank_correlation, trials_to_optimum
 from search.replay.recorded import Reading, load_recorded
 from search.source.sites import knob_values, sites, with_knobs
-from search.spaces.priors import Prior, algorithm_for, priors_for
+from search.spaces.priors import Prior, algorithm_for, priors_for, steering_label
 from search.spaces.space import Space
 from tests.gallery.exhibit import TASKS, edited
 from tests.support import RELU, SEED, khone, scripted_sampler
@@ -209,6 +210,13 @@ def test_a_kernel_of_the_same_class_lends_its_rewrites_and_sizes():
         (suggested,) = suggestions([lesson, replace(lesson, l1="matmul", source=SEED)], seed, moves)
         assert (knob_values(suggested)["BLOCK"], knob_values(suggested)["num_warps"]) == (4096, 16)
         assert (suggested.count("constexpr") > ours.count("constexpr")) is is_rewritten
+    assert suggestions([lesson], replace(seed, label_source="name"), allowed()) == []
+
+
+@pytest.mark.parametrize("name", ["relu", "softmax", "matmul", "topk", "gather"])
+def test_a_name_does_not_choose_the_prior(name):
+    task = replace(load_task(RELU), name=name, keywords=())
+    assert algorithm_for(task.seed, *steering_label(task, SimpleNamespace(operators=()))) == "transform"
 
 
 @pytest.fixture(scope="module")
