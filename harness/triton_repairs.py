@@ -77,6 +77,9 @@ def repair_interpreter() -> None:
     builder.get_bf16 = lambda self, value: handle(np.array([value], dtype=bfloat16), tl.bfloat16)
     builder.cast_impl, builder.create_fp_to_fp = cast_bfloat16(cast), cast_bfloat16(convert)
     builder.create_dot = tensor_core_dot
+    # The interpreter multiplies these exactly, but does not list them.
+    options = interpreter.interpreter_builder.options
+    object.__setattr__(options, "allowed_dot_input_precisions", (*options.allowed_dot_input_precisions, "bf16x6"))
 
 
 def supply_libdevice() -> None:

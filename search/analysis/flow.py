@@ -1,4 +1,4 @@
-"""Which assignments each read in a kernel can see, and so what each value is computed from."""
+"""Which assignments each read in a function can see, and so what each value is computed from."""
 
 import ast
 from collections import defaultdict
@@ -108,6 +108,10 @@ class Flow:
                 case ast.If(test, body, orelse):
                     self._visit(test, scope)
                     scope = _merged(self._block(body, dict(scope)), self._block(orelse, dict(scope)))
+                case ast.With(items, body):
+                    for item in items:
+                        self._visit(item, scope)
+                    scope = self._block(body, scope)
                 case ast.For() | ast.While():
                     for _ in range(2):
                         inner = dict(scope)

@@ -10,6 +10,7 @@ from search.analysis.flow import Flow
 from search.analysis.operations import ATOMICS, WRITES, Operations
 from search.analysis.shapes import Shapes, TileShape
 from search.source.edits import Text
+from search.source.inert import is_bare_string
 from search.source.program import Launch, Program, program_of
 from search.source.scopes import parameters
 
@@ -44,6 +45,8 @@ class Kernel(Operations):
         self.text, self.function, self.name = text, function, function.name
         self.parameters = {parameter.arg: parameter for parameter in parameters(function)}
         self.launches: list[Launch] = [launch for launch in program.launches if launch.kernel is function]
+        self.body = function.body[is_bare_string(function.body[0]) and len(function.body) > 1 :]
+        """The statements after the docstring."""
         self.nodes = [node for statement in function.body for node in program.under(statement)]
         """The body's nodes, parents before children and in the order of the text."""
 

@@ -10,9 +10,8 @@ from search.analysis.errors import NotApplicable
 from search.analysis.host import Host
 from search.analysis.kernel import Kernel
 from search.source.edits import Edit, Text
-from search.source.inert import is_bare_string
 from search.source.program import FALLBACK
-from search.source.scopes import default_of
+from search.source.scopes import default_of, parameters
 
 # What the moves' guards test. A fallback behind any other test is the author's, and may not be right for every input.
 _OWN_TERM = re.compile(r".* (% 16 == 0|== 1|> 0)|0 < .* <= \d+")
@@ -26,10 +25,8 @@ class Rewrite(Editor):
         self._modules: dict[str, str] = {}
         self._constants: dict[str, str] = {}
         self._named: dict[ast.AST, str] = {}
-        body = kernel.function.body
-        self.body = body[is_bare_string(body[0]) and len(body) > 1 :]
-        """The kernel's statements, after its docstring."""
-        self.unit = self.indent(body[0]).removeprefix(self.indent(kernel.function))
+        self.body = kernel.body
+        self.unit = self.indent(kernel.function.body[0]).removeprefix(self.indent(kernel.function))
 
     def fresh(self, name: str) -> str:
         """A name that nothing in the file has."""
@@ -77,12 +74,17 @@ class Rewrite(Editor):
         if not self.kernel.is_constexpr(name):
             self.replace(self.kernel.parameters[name], f"{name}: {self.tl}.constexpr")
 
-    def add_parameter(self, name: str, constexpr: bool = False) -> None:
-        function, last = self.kernel.function, list(self.kernel.parameters.values())[-1]
-        default = default_of(function, last)
+    def add_parameter(self, name: str, constexpr: bool = False, function: ast.FunctionDef | None = None) -> None:
+        """To the kernel, or to another kernel of the file."""
+        function = function or self.kernel.function
+        needs_default = bool(default_of(function, parameters(function)[-1]))
         text = f"{name}: {self.tl}.constexpr" if constexpr else name
-        end = self.kernel.text.span(default or last)[1]
-        self.splice(function, Edit(end, end, f", {text}" + (" = 1" if constexpr else "=1") * bool(default)))
+        self.append_parameter(function, text + (" = 1" if constexpr else "=1") * needs_default)
+
+    def append_parameter(self, function: ast.FunctionDef, text: str) -> None:
+        last = parameters(function)[-1]
+        end = self.kernel.text.span(default_of(function, last) or last)[1]
+        self.splice(function, Edit(end, end, f", {text}"))
 
     def pass_value(self, host: Host, name: str, value: str) -> None:
         given = host.given(name)

@@ -148,8 +148,11 @@ def _counts_up(kernel: Kernel, node: ast.expr) -> bool:
 def _guess_unit(host: Host, axis: _Axis) -> int:
     """Highest for the axis most likely to have stride 1. The guard has the last word."""
     given = host.given(str(axis.stride)) if str(axis.stride) in host.kernel.parameters else None
-    position = re.search(r"stride\((-?\d)\)$", ast.unparse(host.resolve(given))) if given else None
-    return 99 if axis.stride == _ONE else int(position[1]) % 9 if position else 0
+    match given and host.resolve(given):
+        case ast.Call(ast.Attribute(tensor, "stride"), [at]) if (position := host.kernel.integer(at)) is not None:
+            is_turned = ast.unparse(host.resolve(tensor)).endswith((".t()", ".T", ".mT"))
+            return 9 - position % 9 if is_turned else position % 9
+    return 99 * (axis.stride == _ONE)
 
 
 def _rewrite(kernel: Kernel, launches: list[Host], windows: list[_Window]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import Kernel
 from search.analysis.rewrite import Rewrite
+from search.moves.split_dot import EXACT
 from search.moves.structural import structural
 
 _APPROXIMATE = {
@@ -26,7 +27,7 @@ def TF32(kernel: Kernel) -> Iterator[str]:
         keyword
         for call in kernel.calls("dot")
         for keyword in call.keywords
-        if ast.unparse(keyword) in ("input_precision='ieee'", "input_precision='tf32x3'", "allow_tf32=False")
+        if ast.unparse(keyword) in (*EXACT, "input_precision='bf16x6'", "input_precision='tf32x3'")
     ]
     if not exact:
         raise NotApplicable("no tl.dot asks for more than TF32")

@@ -10,6 +10,7 @@ from search.moves import MOVES, allowed
 from search.source.sites import knob_values, with_knobs
 from tests.gallery.exhibit import edited
 from tests.mutants import KERNELS, STRUCTURAL, chain, judge, singles
+from tests.search.test_host_moves import SOURCES as WITH_HOST_WORK
 from tests.search.test_plain_pointers import SOURCES as BLOCK_POINTERS
 
 MOVE = {move.name: move for move in MOVES}
@@ -88,6 +89,7 @@ def test_a_move_is_tested_on_several_kernels_and_keeps_their_comments(move):
     bases = [
         *SOURCE.values(),
         *BLOCK_POINTERS.values(),
+        *WITH_HOST_WORK,
         *(moved(name, " ".join(moves.split()[:at])) for name, moves in CHAINS for at in (1, 2, 3)),
     ]
     pairs = [(base, variant) for base in bases for variant in move.variants(base)]
