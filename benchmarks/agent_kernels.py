@@ -12,6 +12,7 @@ import importlib
 import json
 import math
 import multiprocessing
+import os
 import re
 import shutil
 import statistics
@@ -24,6 +25,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.common import import_file, interleaved_us
+from harness.workers.environment import worker_environment
 
 _SEARCH_S = 30
 _LONGEST_S = 70
@@ -43,6 +45,8 @@ def search(problem: Path, solution: Path, folder: Path, *options: str) -> dict[s
 
 
 def gain(problem: Path, solution: Path, best: Path) -> float:
+    # With the search's cache, the solution's autotuner need not compile its configs again, one after another.
+    os.environ.update(worker_environment(interpret=False))
     import torch
 
     module, calls = import_file(problem), {}

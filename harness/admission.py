@@ -18,11 +18,25 @@ async def admit(harness: Harness, source: str) -> Verdict:
     return replace(verdict, note=note) if verdict.ok else await advise(harness, source, verdict)
 
 
-async def fit_to_seed(harness: Harness, seed: str, exactly: bool = True) -> None:
-    """Set the harness to judge this seed's mutants. `exactly` lets none be much less accurate than the seed."""
-    await _fit_size(harness, seed)
-    if exactly and harness.task.leniency.tolerance and (errors := await harness.errors(seed)) is not None:
-        _set(harness, replace(harness.task.leniency, seed_errors=tuple(errors.items())))
+async def fit_to_seed(harness: Harness, seed: str, exactly: bool = True, stand_in: str | None = None) -> None:
+    """Set the harness to judge this seed's mutants. `exactly` lets none be much less accurate than the seed.
+
+    A `stand_in` is quicker to ask, and speaks for the seed unless it has a fault that the seed has not.
+    """
+    given, fits = harness.task.leniency, []
+    for source in dict.fromkeys((stand_in or seed, seed)):
+        _set(harness, given)
+        await _fit_size(harness, source)
+        if exactly and given.tolerance and (errors := await harness.errors(source)) is not None:
+            _set(harness, replace(harness.task.leniency, seed_errors=tuple(errors.items())))
+        fits.append(harness.task.leniency)
+        if not any(_faults(fits[-1])):
+            break
+    _set(harness, min(fits, key=_faults))
+
+
+def _faults(fit: Leniency) -> tuple[bool, bool]:
+    return dict(fit.seed_errors or ()).get(ORDINARY, 0) > MAX_ERROR, fit.own_size
 
 
 async def _fit_size(harness: Harness, source: str) -> str:

@@ -181,8 +181,8 @@ class Driver:
         configs = await harness.configs(seed)
         await harness.compile_configs(seed, configs)
         pinned = pinned_seeds(seed, configs) if configs else []
-        # An autotuner's benchmark takes seconds and changes no result, so a pinned seed is the quicker to ask.
-        await fit_to_seed(harness, next(iter(pinned), seed), exactly=not any(at.lossy for at in self.options.moves))
+        # An autotuner's benchmark takes seconds, so a pinned seed is the quicker to ask.
+        await fit_to_seed(harness, seed, not any(at.lossy for at in self.options.moves), next(iter(pinned), None))
         if not (failed := await loop.plant(seed, pinned)):
             return pinned, None
         if self._proposer and failed.status is not Status.TASK_ERROR:

@@ -18,6 +18,7 @@ from harness.verdict import Refusal, Shape, Status, shape_name
 
 _LARGE = 1 << 20
 _FLOAT32_ROUNDING = 2.0**-22
+_NOISE_AT_MOST = 2.0**-19
 _LARGE_INPUT = 10
 _DRAWS = 3
 _BISECTIONS = 6
@@ -65,7 +66,19 @@ class Case:
             self.is_finite = self.kind == ORDINARY or all(map(_same_infinities, native, precise))
             # Freed memory is handed to the candidate next, and must not hold the answer.
             poison(native, spare=(inputs, [target.values for target in targets if isinstance(target, Target)]))
+            if precise is native and not self._is_huge:
+                self._allow_for_noise(targets)
             return targets
+
+    def _allow_for_noise(self, targets: list[Any]) -> None:
+        """A reference that adds with atomics, as cuDNN's may, would fail against itself where a row is near zero."""
+        returned, changed = self.problem.solve(self.inputs)
+        again = leaves(returned) + changed
+        for target, other in zip(targets, again, strict=True):
+            if isinstance(target, Target) and not target.exact and target.values.numel():
+                rounding = _NOISE_AT_MOST * float(target.scale.square().mean().sqrt())
+                target.floor = max(target.floor, min(float(_distance(target, other).max()), rounding))
+        poison(again, spare=(self.inputs, [target.values for target in targets if isinstance(target, Target)]))
 
     def require_unchanged(self, arguments: Inputs, where: str) -> None:
         if INPLACE not in self.problem.leniency.waived and (at := self.changed(arguments)) is not None:

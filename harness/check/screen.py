@@ -14,7 +14,16 @@ _TILE = 4096
 
 @triton.jit(do_not_specialize=["height"])
 def _row_errors(  # type: ignore[no-untyped-def]
-    got_ptr, expected_ptr, scale_ptr, out_ptr, height, width, tolerance, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+    got_ptr,
+    expected_ptr,
+    scale_ptr,
+    out_ptr,
+    height,
+    width,
+    tolerance,
+    floor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ):
     """Each tile's sum of squared errors by row, in units of the row's scale; infinite if an element fails."""
     across = tl.cdiv(width, COLUMNS)
@@ -29,7 +38,7 @@ def _row_errors(  # type: ignore[no-untyped-def]
     error = tl.abs(got - expected)
     relative = error * (1 / scale)
     squares = tl.where(error <= tolerance * (tl.abs(expected) + scale), relative * relative, float("inf"))
-    squares = tl.where(got == expected, 0.0, squares)
+    squares = tl.where((got == expected) | (error <= floor), 0.0, squares)
     tl.store(out_ptr + rows * across + tile, tl.sum(squares, axis=1), rows < height)
 
 
@@ -43,7 +52,7 @@ def surely_matches(got: torch.Tensor, target: Target) -> bool:
     across = triton.cdiv(width, columns)
     squares = torch.empty(height, across, dtype=torch.float32, device=got.device)
     grid = (triton.cdiv(height, _TILE // columns) * across,)
-    arguments = (got.contiguous(), target.values, target.scale, squares, height, width, target.tolerance)
+    arguments = (got.contiguous(), target.values, target.scale, squares, height, width, target.tolerance, target.floor)
     _row_errors[grid](*arguments, _TILE // columns, columns, num_warps=8)
     # Holding each row to the limit for the whole implies both norm limits; otherwise weigh the rows.
     rows = squares.sum(1) if across > 1 else squares[:, 0]

@@ -26,6 +26,9 @@ from harness.verdict import Configs, Launch, Refusal, Shape, Status, shape_name
 from taxonomy import ATTRIBUTE_FLAGS, flags_of_launch, spatial_state
 from taxonomy.ttir import Ttir
 
+# A host loop may be waiting for the value to change.
+_MOST_GUESSES = 32
+
 
 class Builder:
     def __init__(self) -> None:
@@ -70,11 +73,14 @@ class Builder:
                 outputs = candidate.function(*inputs)
         except Refusal as refusal:
             # Host code may fail only because these tensors hold no data. The judge will know.
-            if refusal.verdict.status in (Status.CRASH, Status.UNSUPPORTED) and not refusal.retire:
+            if (capture.guesses or refusal.verdict.status in (Status.CRASH, Status.UNSUPPORTED)) and not refusal.retire:
                 return Build()
             raise
         finally:
             TAP.on_compiled = None
+        if capture.guesses:
+            # The cache most likely has what the judge will launch, but only the data can say what that is.
+            return Build()
         broken_rule = None
         try:
             capture.require_triton(inputs, outputs, f"shape {shape_name(shape)}", task.may_mix)
@@ -131,6 +137,8 @@ class _Capture(Watch):
     def __init__(self, inputs: tuple[object, ...]) -> None:
         super().__init__()
         self.compiled: list[Compiled] = []
+        self.guesses = 0
+        """How often the host read a float from a tensor, and was given 1. Triton does not specialise on floats."""
         # Holding the storages keeps their identities from being reused.
         self._buffers: dict[int, tuple[int, torch.UntypedStorage]] = {}
         self._log = [self._spell(inputs)]
@@ -142,6 +150,11 @@ class _Capture(Watch):
         self._log.append(self._spell((read_cubin(launch.cubin).digest, geometry, launch.arguments)))
 
     def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name in ("item", "_local_scalar_dense") and args[0].is_floating_point() and self.guesses < _MOST_GUESSES:
+            with torch._C.DisableTorchFunction():
+                if args[0].is_meta:
+                    self.guesses += 1
+                    return 1.0
         result = func(*args, **kwargs)
         self._log.append(self._spell((str(func), args, kwargs, result)))
         return result

@@ -112,7 +112,10 @@ class Evolution:
             is_foreseen = (
                 not (is_rewrite or name in ("migrate", "crossover")) and self._random.random() < _FORECAST_SHARE
             )
-            if proposal := (is_foreseen and self._draw("forecast", parent, shape)) or self._draw(name, parent, shape):
+            # A rewrite that this structure has not seen counts most on its fastest tuning.
+            is_first = is_rewrite and not self._rewrites[shape, parent.structure, name]
+            chosen = self._populations[shape].fastest_like(parent) if is_first else parent
+            if proposal := (is_foreseen and self._draw("forecast", parent, shape)) or self._draw(name, chosen, shape):
                 if is_rewrite:
                     self._rewrites[shape, parent.structure, name] += 1
                 return proposal

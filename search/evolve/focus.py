@@ -11,6 +11,8 @@ from search.moves.move import Variant
 from search.source.sites import Site, sites
 
 _LEAST_SHARE = 0.01
+# The loads of a pipelined product are asynchronous copies, which ignore most hints.
+_HINT_BESIDE_DOT = 0.15
 
 
 class Focus:
@@ -32,6 +34,12 @@ class Focus:
     def of_site(self, site: Site) -> float:
         if site.kind == "num_stages" and not _has_pipeline(self._source):
             return 0.0
+        return self._of_launches(site) * (_HINT_BESIDE_DOT if site.kind == "hint" and self._multiplies(site) else 1)
+
+    def _multiplies(self, site: Site) -> bool:
+        return "dot" in self._source and any(k.name == site.kernel and k.calls("dot") for k in kernels(self._source))
+
+    def _of_launches(self, site: Site) -> float:
         if not self._launches:
             return 1.0
         twins = [other for other in sites(self._source) if other.name == site.name]

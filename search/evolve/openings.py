@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from harness.verdict import Configs, Shape, Status
+from harness.verdict import Configs, Shape
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import kernels
 from search.evolve.sampler import Proposal
@@ -20,16 +20,14 @@ class Openings:
         self._first: set[tuple[Shape, str]] = set()
 
     def add(self, proposals: Sequence[Proposal], first: bool = False) -> None:
-        """`first` holds the sampler back until one of these has passed, or all have failed."""
+        """`first` holds the sampler back until all of these are judged, or it would breed from the earliest alone."""
         fresh = [proposal for proposal in proposals if hash((proposal.shape, proposal.source)) not in self._tried]
         self._waiting += fresh
         self._first |= {(proposal.shape, proposal.source) for proposal in fresh if first}
 
     def observe(self, trial: Trial) -> None:
         self._tried.add(hash((trial.shape, trial.source)))
-        if (trial.shape, trial.source) in self._first:
-            self._first.remove((trial.shape, trial.source))
-            self._first = {key for key in self._first if key[0] != trial.shape or trial.status is not Status.OK}
+        self._first.discard((trial.shape, trial.source))
 
     def next(self) -> Proposal | None:
         return self._waiting.popleft() if self._waiting else None

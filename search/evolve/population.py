@@ -47,6 +47,9 @@ class Population:
     def select(self, random: Random) -> Member:
         return random.choices(self.members, [0.6**rank for rank in range(len(self.members))])[0]
 
+    def fastest_like(self, member: Member) -> Member:
+        return next((other for other in self.members if other.structure == member.structure), member)
+
     def newcomer(self, random: Random) -> Member | None:
         """One of the most promising structures that have not had their knobs tuned yet."""
         limit = _HOPELESS * self.members[0].trial.cost

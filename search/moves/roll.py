@@ -17,7 +17,7 @@ from search.moves.structural import any_of, structural
 _NEED_CONSTANTS = {"arange", "static_range", "constexpr", "static_assert", "zeros", "full", "reshape", "helper"}
 
 
-@structural("roll", "turn a tl.static_range around a tl.dot into a loop that can be pipelined", weight=3, retune=True)
+@structural("roll", "turn a tl.static_range around a tl.dot into a loop that can be pipelined", weight=5, retune=True)
 def ROLL(kernel: Kernel) -> Iterator[str]:
     unrolled = (loop for loop in kernel.loops if kernel.op(loop.call) == "static_range")
     attempts = (partial(_roll, kernel, loop) for loop in unrolled if kernel.calls("dot", within=loop.node))

@@ -18,7 +18,7 @@ from search.analysis.rewrite import Rewrite
 from search.moves.structural import structural
 
 
-@structural("transpose", "run a warp along the other axis of a tile whose contiguity is hidden", weight=2)
+@structural("transpose", "run a warp along the other axis of a tile whose contiguity is hidden", weight=5, retune=True)
 def TRANSPOSE(kernel: Kernel) -> Iterator[str]:
     if not (hidden := [access for access in kernel.accesses if _is_hidden(kernel, access)]):
         raise NotApplicable("no 2-D load or store hides its contiguous axis behind // or %")

@@ -42,12 +42,13 @@ def test_what_no_tolerance_admits(source, waive):
     assert ("would admit" in verdict.reason) == bool(waive)
 
 
-def test_a_mutant_may_not_be_much_less_accurate_than_an_admitted_seed():
+@pytest.mark.parametrize("stand_in", [None, off_by(0.9)], ids=["alone", "after a wrong stand-in"])
+def test_a_mutant_may_not_be_much_less_accurate_than_an_admitted_seed(stand_in):
     async def statuses():
         with Harness(replace(load_task(RELU), leniency=Leniency(0.5)), "cpu") as harness:
             await harness.start()
             before = await harness.gate(off_by(0.02))
-            await fit_to_seed(harness, off_by(0.001))
+            await fit_to_seed(harness, off_by(0.001), stand_in=stand_in)
             return [before.status] + [(await harness.gate(off_by(error))).status for error in (0.001, 0.0015, 0.02)]
 
     assert asyncio.run(statuses()) == ["ok", "ok", "ok", "wrong"]

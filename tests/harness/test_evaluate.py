@@ -1,10 +1,11 @@
 import asyncio
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
 
-from harness import Status, evaluate, load_task
+from harness import Harness, Status, evaluate, load_task
 from harness.workers.cache import cache_directory, prune_cache
 from tests.gallery.exhibit import TASKS, edited
 from tests.support import RELU
@@ -60,3 +61,40 @@ def test_pruning_takes_the_oldest_entries(tmp_path, monkeypatch):
 def test_the_reward_is_the_throughput():
     verdict = evaluate(TASK, TASK.seed, device="cuda")
     assert verdict.reward == pytest.approx(8 * 2**24 / verdict.shapes[0].latency_us / 1e3)
+
+
+@pytest.mark.internals
+def test_host_code_that_reads_a_float_is_still_compiled_ahead_but_has_no_binary_hash():
+    scaled = edited(TASK.seed, "n, BLOCK:", "n, scale, BLOCK:", "0.0)", "0.0) * scale", "(), BLOCK=", "(), ONE, BLOCK=")
+    reading = scaled.replace("ONE", "float(x.new_ones(()).item())")
+    waiting = edited(reading, "    launch(x, y)", "    while x.new_zeros(()).item():\n        pass\n    launch(x, y)")
+
+    async def builds():
+        with Harness(TASK, "cpu", timeout=30) as harness:
+            await harness.start()
+            before = set(cache_directory().glob("*/*.cubin"))
+            found = [await harness.build(source, (1000,)) for source in (waiting, reading)]
+            return found, set(cache_directory().glob("*/*.cubin")) - before
+
+    found, binaries = asyncio.run(builds())
+    assert ([build.binary_hash for build in found], len(binaries)) == ([None, None], 1)
+
+
+@pytest.mark.parametrize(("noise", "status"), [(0, Status.WRONG), (2e-7, Status.OK)])
+def test_a_kernel_may_differ_from_the_reference_by_as_much_as_that_differs_from_itself(tmp_path, noise, status):
+    """Every other row is zero, and gives no scale. Only one element of the reference is unsteady."""
+    folder = shutil.copytree(RELU, tmp_path / "relu")
+    unsteady = f"""\
+    assert x.dtype == torch.float32
+    y, CALLS[0] = torch.relu(x), CALLS[0] + 1
+    y[0, 0] += {noise} * (CALLS[0] % 2)
+    return y
+"""
+    changes = ("    return torch.relu(x)\n", unsteady, "[(1,), (1000,), (4099,)]", "[(4, 32)]\nCALLS = [0]")
+    changes += ("[(1 << 24,)]", "[(4, 32)]", "(size)", "(size, width)")
+    changes += ("device=device),)", "device=device) * torch.arange(4, device=device)[:, None].remainder(2),)")
+    (folder / "task.py").write_text(edited((RELU / "task.py").read_text(), *changes))
+    waive = ["signed", "large", "negative", "tiny", "constant-row", "zero-row"]
+    near, far = (edited(TASK.seed, "0.0)", f"0.0) + {error}") for error in (1e-7, 1e-6))
+    assert evaluate(folder, near, device="cpu", waive=waive).status is status
+    assert evaluate(folder, far, device="cpu", waive=waive).status is Status.WRONG

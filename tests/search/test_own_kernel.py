@@ -69,6 +69,8 @@ def test_computed_configs_are_the_first_population_and_no_trial_goes_to_an_idle_
     knobs = [json.loads(row["knobs"]) for row in rows if row["move"] == "pin_config"]
     assert sorted((at["TILE"], at["relu_kernel.num_warps"]) for at in knobs) == [(32, 1), (64, 2), (256, 8)]
     assert "cccl" in {row["move"] for row in rows}
+    pins = [row["trial"] for row in rows if row["move"] == "pin_config"]
+    assert all(row["trial"] > max(pins) for row in rows if row["generation"] > 1)
     idle = AGENTS[AGENTS.index("def copy_kernel") : AGENTS.index("def fast_relu")]
     for row in rows[1:]:
         assert "@triton.autotune" not in row["source"]
@@ -149,3 +151,14 @@ def test_trials_go_where_the_time_goes_and_not_to_a_branch_that_is_not_taken():
     assert "heavy.BIG" not in changed
     assert "heavy.BIG#2" in changed
     assert sum(key.startswith(("light", "SMALL")) for key in changed) < len(changed) / 8
+
+
+def test_a_new_rewrite_goes_to_the_fastest_tuning():
+    seed = (RELU / "kernel.py").read_text()
+    for number in range(20):
+        sampler = SAMPLERS["evolve"](Random(number), [move for move in allowed() if move.name == "constexpr"])
+        for trial, us in enumerate((3, 1, 2)):
+            source = seed.replace("1024", str(128 << trial))
+            sampler.observe(Trial(trial, (), 0, "seed", (1,), source, "", Status.OK, latency_us=us))
+        proposals = (sampler.propose((1,)) for _ in range(50))
+        assert next(at for at in proposals if at.move == "constexpr").parents == (1,)
