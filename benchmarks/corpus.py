@@ -43,6 +43,8 @@ def main(folder: Path) -> None:
                 changeable += any(site.kind == "tile" and site.choices for site in sites(source))
             else:
                 print(f"{path}: no tile site", file=sys.stderr)
+    if not tiled:
+        raise SystemExit(f"{folder} holds no Python file with a tile size; give a folder of Triton kernels")
     medians = " | ".join(f"{statistics.median(times):.0f}" for times in milliseconds.values())
     shares = " | ".join(f"{count / tiled:.1%}" for count in (found, changeable))
     print(f"| {folder.name} | {len(paths)} | {tiled} | {shares} | {raised} | {medians} |")
