@@ -13,9 +13,9 @@ from functools import partial
 
 from search.analysis.errors import NotApplicable
 from search.analysis.host import Host, hosts
-from search.analysis.index import Index
 from search.analysis.kernel import Kernel, Loop
 from search.analysis.rewrite import Rewrite
+from search.analysis.sweep import sweep
 from search.analysis.tidy import substitute_zero, without_dead_code
 from search.analysis.values import value_number
 from search.moves.reuse_loads import with_loads_reused
@@ -30,27 +30,10 @@ _MOST_PER_WARP = 2_048
 def WHOLE_ROW(kernel: Kernel) -> Iterator[str]:
     groups: dict[tuple[str, str], list[Loop]] = {}
     for loop in kernel.loops:
-        if sweep := _sweep(kernel, loop):
-            groups.setdefault(sweep, []).append(loop)
-    attempts = (partial(_cover, kernel, *sweep, loops) for sweep, loops in groups.items())
+        if tail := next(iter(sweep(kernel, loop).values()), None):
+            groups.setdefault((str(tail.size), str(tail.limit)), []).append(loop)
+    attempts = (partial(_cover, kernel, *row, loops) for row, loops in groups.items())
     return any_of(attempts, "no for loop steps through a row by a tile that the launch passes")
-
-
-def _sweep(kernel: Kernel, loop: Loop) -> tuple[str, str] | None:
-    """The tile and the row's length, for a loop with a masked tail."""
-    index, stop = Index(kernel), kernel.flow.resolve(loop.stop)
-    match kernel.integer(loop.step), stop:
-        case 1, ast.Call(args=[whole, tile]) if kernel.op(stop) == "cdiv":
-            length = index.of(whole)
-        case 1, ast.BinOp(whole, ast.FloorDiv(), tile):
-            length = index.of(whole) - index.of(tile) + index.of(ast.Constant(1))
-        case _:
-            length, tile = index.of(stop), loop.step
-    inside = [node for node in kernel.nodes if isinstance(node, ast.Compare) and kernel.flow.is_inside(node, loop.node)]
-    bounds = [index.bound(difference) for difference in map(index.comparison, inside) if difference]
-    is_masked = any(bound and (bound.size, bound.limit) == (index.of(tile), length) for bound in bounds)
-    name = kernel.parameter(tile)
-    return (name, str(length)) if name and is_masked and not index.of(loop.start) else None
 
 
 def _cover(kernel: Kernel, tile: str, length: str, loops: list[Loop]) -> list[str]:
