@@ -47,7 +47,8 @@ class HardCases:
 
     def _make(self, shape: Shape, kind: str) -> Case | None:
         """None where such inputs are outside the task's domain."""
-        ordinary = self._problem.inputs(shape)
+        # An error on hard inputs can differ tenfold between draws, and a seed's is the measure for its mutants.
+        ordinary = self._problem.inputs(shape, seed=list(KINDS).index(kind))
         inputs = harden(ordinary, kind)
         if inputs is None or not self._is_accepted(shape, kind, ordinary, inputs):
             return None

@@ -1,7 +1,8 @@
 """The right answer for one set of inputs, and the judgement of a candidate's answer against it."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,6 +23,8 @@ _NOISE_AT_MOST = 2.0**-19
 _LARGE_INPUT = 10
 _DRAWS = 3
 _BISECTIONS = 6
+# Apart from the seeds of hard inputs, or the noise would be the data.
+_FIRST_NUDGE = 1000
 
 
 def leaves(value: Any) -> list[Any]:
@@ -172,8 +175,9 @@ class Case:
             returned, changed = self.problem.solve(self.inputs)
             native = leaves(returned) + changed
             slack = {at: _distance(target, native[at]).mul_(2) for at, target in targets.items()}
+            nudge = partial(_nudged, self._rounding, itertools.count(_FIRST_NUDGE))
             for _ in range(1 if self.is_large else _DRAWS):
-                if moved := self._precise(lambda x: x * torch.randn_like(x).mul_(self._rounding).add_(1)):
+                if moved := self._precise(nudge):
                     for at, target in targets.items():
                         slack[at] = torch.maximum(slack[at], _distance(target, moved[at]).mul_(4))
             poison(native, spare=self.inputs)
@@ -214,6 +218,11 @@ class Case:
             part for t in self.targets if isinstance(t, Target) for part in (t.values, *([] if t.exact else [t.scale]))
         ]
         return held + [value for value in leaves(self._held) if isinstance(value, torch.Tensor)]
+
+
+def _nudged(rounding: float, seeds: Iterator[int], x: torch.Tensor) -> torch.Tensor:
+    noise = torch.empty_like(x).normal_(generator=torch.Generator(x.device).manual_seed(next(seeds)))
+    return x * noise.mul_(rounding).add_(1)
 
 
 def _head(tensor: torch.Tensor) -> torch.Tensor:

@@ -120,7 +120,7 @@ class Problem:
                 ) from error
 
     def inputs(self, shape: Shape, device: str | None = None, seed: int | None = None) -> Inputs:
-        """Data that no candidate has seen, or could predict."""
+        """Unless a seed is given, data that no candidate has seen or could predict."""
         with self.running(f"making inputs of shape {shape_name(shape)}"):
             seed = secret_seed() if seed is None else seed
             torch.default_generator.manual_seed(seed)

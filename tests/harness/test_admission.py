@@ -54,6 +54,22 @@ def test_a_mutant_may_not_be_much_less_accurate_than_an_admitted_seed(stand_in):
     assert asyncio.run(statuses()) == ["ok", "ok", "ok", "wrong"]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_seed_whose_error_depends_on_the_draw_passes_the_limit_that_it_set(device):
+    factor = "(1 + tl.where(tl.max(x) > 50, tl.exp2(-12 + tl.abs(tl.load(x_ptr)) % 8), 0.0))"
+    seed = edited(SEED, "tl.maximum(x, 0.0)", f"tl.maximum(x, 0.0) * {factor}")
+
+    async def fitted():
+        with Harness(replace(load_task(RELU), leniency=Leniency(0.2)), device) as harness:
+            await harness.start()
+            await fit_to_seed(harness, seed)
+            assert (await harness.gate(seed)).ok
+            return harness.task.leniency.seed_errors
+
+    (errors,) = {asyncio.run(fitted()) for _ in range(3)}
+    assert 0 < dict(errors)["large"] < 0.1
+
+
 @pytest.mark.parametrize("options", [{"tolerance": 1}, {"tolerance": float("nan")}, {"waive": ["ordinary"]}])
 def test_a_senseless_leniency_is_refused(options):
     with pytest.raises(UsageError):
