@@ -22,6 +22,7 @@ from harness.compile.estimate import estimate_us, resident_programs
 from harness.compile.layouts import meta_inputs
 from harness.task import Survey, Task
 from harness.triton_internals import TAP, Compiled
+from harness.triton_linking import keep_linked_functions
 from harness.verdict import Configs, Launch, Refusal, Shape, Status, shape_name
 from taxonomy import ATTRIBUTE_FLAGS, flags_of_launch, spatial_state
 from taxonomy.ttir import Ttir
@@ -39,6 +40,7 @@ class Builder:
         self._pretend = PretendCard()
         self._for_gpu = False
         triton_internals.tap_compiler(build_launchers=lambda: self._for_gpu)
+        keep_linked_functions()
 
     @staticmethod
     def preload() -> None:
