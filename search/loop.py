@@ -25,7 +25,7 @@ from search.spaces.priors import element_bytes
 from search.spaces.space import WHOLE, Space
 
 _BUILD_LIMIT_S = 20
-_STRAGGLER_S = 3.0
+_STRAGGLER_S, _STRAGGLER_AT_MOST_S = 0.5, 3.0
 _GUEST_POLL_S = 0.1
 
 
@@ -156,7 +156,7 @@ class Loop:
                     # Proposing takes a while, and a worker's reply should not wait for a run of proposals.
                     await asyncio.sleep(0)
                 # Once the gains have ended, a straggler is not worth waiting for.
-                patience = None if self._go_on or self.schedule.gaining() else _STRAGGLER_S
+                patience = None if self._go_on or self.schedule.gaining() else self._straggler_s()
                 if is_awaited := bool(beside) and (self._flying or not self.stopping):
                     patience = _GUEST_POLL_S
                 done = await _first_done(flying | beside, patience) if flying or is_awaited else set()
@@ -209,6 +209,11 @@ class Loop:
                 return self._launch(self.attempt(proposal, time.monotonic() - began))
             self.schedule.close(shape)
         return None
+
+    def _straggler_s(self) -> float:
+        """One that takes far longer than the leaders did is seldom a winner."""
+        slowest = max((at.compile_s + at.judge_s for at in self.leaders.best.values()), default=math.inf)
+        return min(_STRAGGLER_S + 2 * slowest, _STRAGGLER_AT_MOST_S)
 
     def _build_limit_s(self) -> float:
         """A mutant that compiles this much slower than the seed is spilling, and would hold a worker for nothing."""
