@@ -16,7 +16,7 @@ from pathlib import Path
 
 from distributed import Client
 
-from benchmarks.common import Run, cold_run
+from benchmarks.common import cold_run, timed_per_second
 from harness.workers.environment import cores
 
 _SEARCH = ("rmsnorm", "--trials", "500", "--device", "cuda")
@@ -47,19 +47,14 @@ def cluster() -> Iterator[tuple[str, ...]]:
                 process.wait()
 
 
-def steady_rate(run: Run) -> float:
-    """Timed trials a second, less the first fifth, when workers warm up, and the last tenth, when they run dry."""
-    first, *rows = run.rows[len(run.rows) // 5 : len(run.rows) * 9 // 10]
-    return float(sum(row["status"] == "ok" for row in rows) / (rows[-1]["elapsed_s"] - first["elapsed_s"]))
-
-
 def main(scratch: Path, options: list[str]) -> None:
     rates: dict[str, list[float]] = {"local": [], "cluster": []}
     print("| where | timed trials a second | first trial s | whole command s |\n|" + " --- |" * 4)
     for turn, where in enumerate(("local", "cluster", "cluster", "local")):
         with cluster() if where == "cluster" else nullcontext(()) as fleet:
             run = cold_run(scratch / str(turn), *_SEARCH, *fleet, *options)
-        rates[where].append(rate := steady_rate(run))
+        # In the first fifth the workers warm up, and in the last tenth they run dry.
+        rates[where].append(rate := timed_per_second(run.rows[len(run.rows) // 5 : len(run.rows) * 9 // 10]))
         print(
             f"| {where} | {rate:.1f} | {run.startup_s + run.rows[0]['elapsed_s']:.1f} | {run.wall_s:.1f} |", flush=True
         )

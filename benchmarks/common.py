@@ -8,13 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from types import ModuleType
 from typing import Any
 
+from harness.verdict import Figures, Shape
 from search import load_trace
 
 
@@ -47,6 +49,17 @@ def cold_run(folder: Path, *arguments: str) -> Run:
     summary = json.loads(output)
     rows = load_trace(folder).to_pylist()
     return Run(folder, summary, rows, wall_s, wall_s - summary["elapsed_s"], usage.ru_maxrss << 10)
+
+
+def timed_per_second(rows: Sequence[Mapping[str, Any]]) -> float:
+    """Trials that were compiled, checked and timed, from the first of these rows to the last."""
+    return float(sum(row["status"] == "ok" for row in rows[1:]) / (rows[-1]["elapsed_s"] - rows[0]["elapsed_s"]))
+
+
+def made_up_figures(source: str, shape: Shape) -> Figures:
+    """For the benchmarks that simulate workers."""
+    latency = 100 + zlib.crc32(f"{source}{shape}".encode()) / 2**24
+    return Figures(shape, latency, 1e5 / latency, 0.0, 2)
 
 
 def import_file(path: Path) -> ModuleType:

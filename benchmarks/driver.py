@@ -10,13 +10,13 @@ import shutil
 import statistics
 import tempfile
 import time
-import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from harness import Figures, Harness, Status, Verdict, load_task
+from benchmarks.common import made_up_figures
+from harness import Harness, Status, Verdict, load_task
 from harness.compile.build import Build
 from harness.verdict import Shape
 from search import load_trace
@@ -25,11 +25,6 @@ from search.driver import Driver, Options
 T = TypeVar("T")
 
 _STRETCH = 300
-
-
-def _figures(source: str, shape: Shape) -> Figures:
-    latency = 100 + zlib.crc32(f"{source}{shape}".encode()) / 2**24
-    return Figures(shape, latency, 1e5 / latency, 0.0, 2)
 
 
 class Instant(Harness):
@@ -48,13 +43,13 @@ class Instant(Harness):
         return Build()
 
     async def trial(self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None) -> Verdict:
-        return Verdict(Status.OK, shapes=(_figures(source, shape),))
+        return Verdict(Status.OK, shapes=(made_up_figures(source, shape),))
 
     async def gate(self, source: str, shapes: tuple[Shape, ...] | None = None, **_: bool) -> Verdict:
         return Verdict(Status.OK)
 
     async def race(self, sources: tuple[str, ...], shape: Shape, rounds: int, baselines: bool = False) -> Verdict:
-        return Verdict(Status.OK, shapes=tuple(_figures(source, shape) for source in sources))
+        return Verdict(Status.OK, shapes=tuple(made_up_figures(source, shape) for source in sources))
 
 
 def run(folder: Path, trials: int) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common import Run, cold_run, import_file, interleaved_us
+from benchmarks.common import cold_run, import_file, interleaved_us, timed_per_second
 from harness import load_task
 from harness.verdict import shape_name
 
@@ -16,18 +16,12 @@ _DEADLINE_S = 20
 _HEADLINE = (32768, 4096)
 
 
-def trials_per_second(run: Run) -> float:
-    """Compiled, checked and timed, from a few seconds after the first trial."""
-    warm = run.rows[0]["elapsed_s"] + _WARM_AFTER_S
-    timed = [row for row in run.rows if row["status"] == "ok" and row["elapsed_s"] > warm]
-    return float(len(timed) / (run.rows[-1]["elapsed_s"] - warm))
-
-
 def main(folder: Path) -> None:
     run = cold_run(folder, "rmsnorm")
     print(f"{run.summary['device']}, {run.summary['versions']}")
     print(f"{len(run.rows)} trials in {run.wall_s:.1f} s; the driver peaked at {run.peak_bytes / 1e6:.0f} MB")
-    print(f"{trials_per_second(run):.1f} timed trials a second once warm")
+    warm = [row for row in run.rows if row["elapsed_s"] > run.rows[0]["elapsed_s"] + _WARM_AFTER_S]
+    print(f"{timed_per_second(warm):.1f} timed trials a second once warm")
     task, best = import_file(Path(load_task("rmsnorm").path)), import_file(folder / "best.py")
 
     print("shape         reported µs  do_bench µs  difference  of copy_")

@@ -9,12 +9,12 @@ import gc
 import sys
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks.common import made_up_figures
 from harness import Figures, Harness, Status, Verdict, load_task
 from harness.compile.build import Build
 from harness.task import Survey
@@ -53,9 +53,7 @@ class Simulated:
         await asyncio.sleep(end - time.monotonic())
         if request.method == "gate":
             return Verdict(Status.OK, shapes=tuple(map(Figures, request.arguments[3])))
-        times = [(build.arguments[3], 100 + zlib.crc32(build.source.encode()) / 2**24) for build in request.builds]
-        figures = [Figures(shape, us, 1e5 / us, 0.0, 2) for shape, us in times]
-        return Verdict(Status.OK, shapes=tuple(figures))
+        return Verdict(Status.OK, shapes=tuple(made_up_figures(at.source, at.arguments[3]) for at in request.builds))
 
     async def stop(self) -> None:
         pass

@@ -49,14 +49,15 @@ class Harness:
             raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
         self.task, self.timeout = task, timeout
         self.fleet: Fleet = fleet or Machine(device, env=env)
+        self._machine = self.fleet if isinstance(self.fleet, Machine) else None
         self._target = typical_card(target)
         # Hashing a candidate costs more than all else that the driver does for it. A cluster leaves these cores free.
-        helpers = (max(2, cores() // 8) if cores() > 4 else 0) if isinstance(self.fleet, Machine) else cores() - 1
+        helpers = (max(2, cores() // 8) if cores() > 4 else 0) if self._machine else cores() - 1
         self._helpers = Pool(partial(Worker, "helper", False, memory_bytes(), env), min(helpers, _MOST_HELPERS))
 
     def __enter__(self) -> Self:
-        if isinstance(self.fleet, Machine):
-            self.fleet.open()
+        if self._machine:
+            self._machine.open()
         else:
             # Their zygote takes seconds to import torch, and the first candidate would wait for it.
             self._helpers.fill()
@@ -68,8 +69,8 @@ class Harness:
     def close(self) -> None:
         """End this machine's workers. A cluster's go back with `fleet.stop`."""
         self._helpers.close()
-        if isinstance(self.fleet, Machine):
-            self.fleet.close()
+        if self._machine:
+            self._machine.close()
 
     @property
     def parallelism(self) -> int:
