@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 
 from search.analysis.errors import NotApplicable
+from search.analysis.inline import inlined
 from search.analysis.kernel import Kernel, kernels
 from search.analysis.tidy import with_long_lines_broken
 from search.moves.move import Move, Variant
@@ -45,7 +46,7 @@ def _rewritten(rewrite: Rewriter, source: str, first_only: bool) -> tuple[tuple[
     found = kernels(source)
     for kernel in found:
         try:
-            for variant in rewrite(kernel):
+            for variant in _seeing_into_helpers(rewrite, kernel):
                 parse(variant)
                 if first_only and variant != source:
                     return (variant,), ""
@@ -57,6 +58,22 @@ def _rewritten(rewrite: Rewriter, source: str, first_only: bool) -> tuple[tuple[
             reason = "the kernel's layout defeats the rewrite"
         reasons.append(f"{kernel.name}: {reason}" if len(found) > 1 else reason)
     return tuple(dict.fromkeys(v for v in variants if v != source)), "; ".join(reasons) or "the file launches no kernel"
+
+
+def _seeing_into_helpers(rewrite: Rewriter, kernel: Kernel) -> Iterator[str]:
+    """The author's helpers stay where the move does not need to see into them."""
+
+    def written_out() -> Iterable[str]:
+        return () if inlined(kernel) is kernel else rewrite(inlined(kernel))
+
+    try:
+        yield from rewrite(kernel)
+    except NotApplicable as refusal:
+        try:
+            yield from any_of([written_out], "")
+        except NotApplicable:
+            # The other reason's line numbers are not this file's.
+            raise refusal from None
 
 
 def any_of(attempts: Iterable[Callable[[], Iterable[str]]], otherwise: str) -> Iterator[str]:
