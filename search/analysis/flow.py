@@ -2,6 +2,8 @@
 
 import ast
 from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from search.source.program import Program
 from search.source.scopes import parameters
@@ -14,7 +16,7 @@ _TYPE_ATTRIBUTES = {"dtype", "type", "shape"}
 
 class Flow:
     def __init__(self, program: Program, function: ast.FunctionDef) -> None:
-        self._program = program
+        self._program, self._function = program, function
         self.reaching: dict[ast.AST, frozenset[Write]] = {}
         """For each read of a local. The target of `+=` is both a read and a write."""
         self.writes: dict[str, list[Write]] = defaultdict(list, {p.arg: [p] for p in parameters(function)})
@@ -42,18 +44,25 @@ class Flow:
     def feeds(self, node: ast.AST, types: bool = False) -> frozenset[ast.AST]:
         """Every expression and write that a value is computed from; with `types`, also those that only give a dtype."""
         if (node, types) not in self._feeds:
-            found: set[ast.AST] = set()
-            read: set[ast.AST] = set()
-            pending = [node]
-            while pending:
-                current = pending.pop()
-                if current in read or (not types and getattr(current, "attr", "") in _TYPE_ATTRIBUTES):
-                    continue
-                read.add(current)
-                pending += self._sources(current)
-                found.update(self.reaching.get(current, ()))
-            self._feeds[node, types] = frozenset(found | read)
+            self._feeds[node, types] = self.feeding([node], types)
         return self._feeds[node, types]
+
+    def feeding(self, nodes: Iterable[ast.AST], types: bool = False) -> frozenset[ast.AST]:
+        """What `feeds` any of the nodes, found in one walk."""
+        read = _closure(nodes, self._sources, types)
+        return frozenset(read).union(*(self.reaching[node] for node in read if node in self.reaching))
+
+    def fed(self, calls: Iterable[ast.Call]) -> set[ast.AST]:
+        """Every node that one of the calls `feeds`, found in one walk."""
+        return _closure(calls, self._readers.__getitem__, types=False)
+
+    @cached_property
+    def _readers(self) -> dict[ast.AST, list[ast.AST]]:
+        readers = defaultdict(list)
+        for node in self._program.under(self._function):
+            for source in self._sources(node):
+                readers[source].append(node)
+        return readers
 
     def _sources(self, node: ast.AST) -> list[ast.AST]:
         """One step of `feeds`."""
@@ -135,6 +144,16 @@ class Flow:
                 scope[name.id] = frozenset([name])
                 if name not in self.writes[name.id]:
                     self.writes[name.id].append(name)
+
+
+def _closure(start: Iterable[ast.AST], step: Callable[[ast.AST], list[ast.AST]], types: bool) -> set[ast.AST]:
+    found, pending = set(), list(start)
+    while pending:
+        node = pending.pop()
+        if node not in found and (types or type(node) is not ast.Attribute or node.attr not in _TYPE_ATTRIBUTES):
+            found.add(node)
+            pending += step(node)
+    return found
 
 
 def _merged(first: _Scope, second: _Scope) -> _Scope:

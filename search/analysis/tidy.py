@@ -17,9 +17,7 @@ def without_dead_code(kernel: Kernel) -> str:
     flow, edit = kernel.flow, Rewrite(kernel)
     pure = {node for node in kernel.nodes if isinstance(node, Assignment) and not kernel.has_effect(node)}
     roots = [node for node in kernel.nodes if node in flow.reaching and flow.statement(node) not in pure]
-    live = {
-        flow.statement(node) for root in roots for node in flow.feeds(root, types=True) if node in kernel.program.parent
-    }
+    live = {flow.statement(node) for node in flow.feeding(roots, types=True) if node in kernel.program.parent}
     # A statement that sets several variables is live as a whole.
     while (
         more := {

@@ -1,6 +1,7 @@
 """Which expressions of a kernel are equal, and which arguments could be constants."""
 
 import ast
+from functools import lru_cache
 
 from search.analysis.kernel import Kernel
 
@@ -24,6 +25,11 @@ def can_be_constexpr(kernel: Kernel, name: str) -> bool:
         return False
     if any("do_not_specialize" in ast.unparse(decorator) for decorator in kernel.function.decorator_list):
         return False
+    return name not in _used_as_tensors(kernel)
+
+
+@lru_cache(maxsize=8)
+def _used_as_tensors(kernel: Kernel) -> set[str]:
     owners = [node.value for node in kernel.nodes if isinstance(node, ast.Attribute)]
-    names = [{node.id for node in ast.walk(owner) if isinstance(node, ast.Name)} for owner in owners]
-    return not any(name in used and used <= kernel.parameters.keys() for used in names)
+    names = [{node.id for node in kernel.program.under(owner) if isinstance(node, ast.Name)} for owner in owners]
+    return {name for used in names if used <= kernel.parameters.keys() for name in used}

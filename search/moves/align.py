@@ -23,7 +23,7 @@ from search.moves.structural import structural
 @structural("align", "add alignment and contiguity hints to indices", weight=0.5)
 def ALIGN(kernel: Kernel) -> Iterator[str]:
     edit, changed = Rewrite(kernel), False
-    hinted = {node for call in kernel.calls(*HINTS) for node in kernel.flow.feeds(call)}
+    hinted = kernel.flow.feeding(kernel.calls(*HINTS))
     for node in kernel.nodes:
         if not (isinstance(node, ast.Assign) and isinstance(name := node.targets[0], ast.Name)) or name in hinted:
             continue

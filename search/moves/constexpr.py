@@ -16,7 +16,7 @@ from search.analysis.values import can_be_constexpr
 from search.moves.structural import structural
 
 
-def _is_size(kernel: Kernel, read: ast.Name, indexing: set[ast.AST]) -> bool:
+def _is_size(kernel: Kernel, read: ast.Name, indexing: frozenset[ast.AST]) -> bool:
     """A pointer is only ever added to."""
     node: ast.AST = read
     while isinstance(parent := kernel.program.parent[node], ast.BinOp) and isinstance(parent.op, ast.Add | ast.Sub):
@@ -30,7 +30,7 @@ def CONSTEXPR(kernel: Kernel) -> Iterator[str]:
     roots: list[ast.AST] = [part for access in kernel.accesses for part in (access.pointer, access.mask) if part]
     roots += kernel.calls("range", "static_range", "make_block_ptr", "make_tensor_descriptor", "descriptor_load")
     roots += [node.test for node in kernel.nodes if isinstance(node, ast.If | ast.While)]
-    indexing = {node for root in roots for node in kernel.flow.feeds(root)}
+    indexing = kernel.flow.feeding(roots)
     sizes = [
         name
         for name in kernel.parameters

@@ -18,7 +18,7 @@ def INT64(kernel: Kernel) -> Iterator[str]:
     if kernel.calls("make_block_ptr", "descriptor_load", "descriptor_store"):
         raise NotApplicable("block pointers and descriptors take 32-bit offsets")
     edit, flow = Rewrite(kernel), kernel.flow
-    addressing = {node for access in kernel.accesses for node in flow.feeds(access.pointer)}
+    addressing = flow.feeding(access.pointer for access in kernel.accesses)
     widened = {
         flow.resolve(kernel.operands(call)[0]) for call in kernel.calls("to", "cast") if "int64" in edit.of(call)
     }

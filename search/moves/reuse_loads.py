@@ -10,6 +10,7 @@ Valid for two loads in one block with the same address and mask, and no write to
 import ast
 import itertools
 from collections.abc import Iterator
+from functools import cache, partial
 
 from search.analysis.errors import NotApplicable
 from search.analysis.index import Index
@@ -29,25 +30,23 @@ def REUSE_LOADS(kernel: Kernel) -> Iterator[str]:
 
 def with_loads_reused(kernel: Kernel) -> str:
     loads = [access for access in kernel.accesses if access.op == "load" and not kernel.is_set(access.call, "volatile")]
+    index, number = Index(kernel), cache(partial(value_number, kernel))
     for first, second in itertools.combinations(loads, 2):
-        if _is_repeat(kernel, first, second):
+        if not (_is_undisturbed(kernel, first, second) and number(first.mask) == number(second.mask)):
+            continue
+        if number(first.pointer) == number(second.pointer) or index.of(first.pointer) == index.of(second.pointer):
             source = without_dead_code(kernel.again(_reuse(kernel, first, second)))
             return with_loads_reused(kernel.again(source))
     return kernel.text.source
 
 
-def _is_repeat(kernel: Kernel, first: Access, second: Access) -> bool:
+def _is_undisturbed(kernel: Kernel, first: Access, second: Access) -> bool:
+    """Whether they are in separate statements of one block, with no write to memory between."""
     start, end = (kernel.flow.statement(access.call) for access in (first, second))
-    block, index = kernel.block_of(start), Index(kernel)
+    block = kernel.block_of(start)
     if end not in block or hasattr(start, "body") or hasattr(end, "body") or start is end:
         return False
-    same_place = value_number(kernel, first.pointer) == value_number(kernel, second.pointer)
-    if not (same_place or index.of(first.pointer) == index.of(second.pointer)):
-        return False
-    between = block[block.index(start) : block.index(end)]
-    return value_number(kernel, first.mask) == value_number(kernel, second.mask) and not any(
-        map(kernel.has_effect, between)
-    )
+    return not any(map(kernel.has_effect, block[block.index(start) : block.index(end)]))
 
 
 def _reuse(kernel: Kernel, first: Access, second: Access) -> str:

@@ -38,7 +38,7 @@ def _variants(kernel: Kernel, axis: int) -> list[str]:
 class _Batch:
     def __init__(self, kernel: Kernel, axis: int) -> None:
         self.kernel, self.axis, self.edit = kernel, axis, Rewrite(kernel)
-        self.batched = {n for n in kernel.nodes if isinstance(n, ast.expr) and kernel.follows_program(n, axis)}
+        self.batched = {node for node in kernel.flow.fed(kernel.program_ids(axis)) if isinstance(node, ast.expr)}
         self.exits = [node for node in self.edit.body if self._is_exit(node)]
         self._require_vectors()
         self.widths = sorted({shape[0] for node in kernel.calls("arange") if (shape := kernel.shape(node))})

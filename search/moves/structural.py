@@ -8,7 +8,7 @@ from search.analysis.inline import inlined
 from search.analysis.kernel import Kernel, kernels
 from search.analysis.tidy import with_long_lines_broken
 from search.moves.move import Move, Variant
-from search.source.scopes import parse
+from search.source.program import tree_of
 
 Rewriter = Callable[[Kernel], Iterable[str]]
 
@@ -47,7 +47,7 @@ def _rewritten(rewrite: Rewriter, source: str, first_only: bool) -> tuple[tuple[
     for kernel in found:
         try:
             for variant in _seeing_into_helpers(rewrite, kernel):
-                parse(variant)
+                tree_of(variant)
                 if first_only and variant != source:
                     return (variant,), ""
                 variants.append(Variant.of(with_long_lines_broken(variant, source), kernel.name))

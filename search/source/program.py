@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from search.source.scopes import Binding, Scopes, parse
+from search.source.scopes import NAME_FIELD, Binding, Scopes, parse
 
 TL = "triton.language."
 FALLBACK = "_fallback"
 """Ends the name of the copy that a guarded move keeps for the other cases. Nothing tunes it."""
 _WRAPPERS = {"triton.jit", "triton.autotune", "triton.heuristics"}
+_SPELT = NAME_FIELD | {ast.alias: "name", ast.keyword: "arg"}
 _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -72,7 +73,7 @@ class Program(Scopes):
 
     @cached_property
     def identifiers(self) -> frozenset[str]:
-        spelt = (getattr(node, field, "") for node in self.nodes for field in ("id", "arg", "name"))
+        spelt = (getattr(node, _SPELT[type(node)]) for node in self.nodes if type(node) in _SPELT)
         return frozenset((*spelt, *self.module.bindings))
 
     @cached_property
@@ -176,4 +177,10 @@ class Program(Scopes):
 @lru_cache(maxsize=16)
 def program_of(source: str) -> Program:
     """Shared by the knobs and the moves, which only read it."""
-    return Program(parse(source))
+    return Program(tree_of(source))
+
+
+@lru_cache(maxsize=1)
+def tree_of(source: str) -> ast.Module:
+    """Shared, so it must not be changed. Keeping more trees costs the garbage collector more than it saves."""
+    return parse(source)
