@@ -56,8 +56,9 @@ def race(task: str, results: Results) -> list[tuple[str, float | None, float]]:
     sources = {"the seed": (None, workload.task.seed)}
     for name in (f"khone, seed {seed}" for seed in _SEEDS):
         sources[name] = results[name]["seconds"], results[name]["best"]
-        if early := [leader for leader in results[name]["leaders"] if leader[0] <= tenth]:
-            sources[f"{name}, within a tenth of Helion's time"] = early[-1]
+        # With no leader by then, the user has only the seed.
+        early = [sources["the seed"], *(leader for leader in results[name]["leaders"] if leader[0] <= tenth)]
+        sources[f"{name}, within a tenth of Helion's time"] = early[-1]
     with tempfile.TemporaryDirectory() as scratch:
         for number, (name, (seconds, source)) in enumerate(sources.items()):
             (path := Path(scratch, f"kernel{number}.py")).write_text(str(source))
