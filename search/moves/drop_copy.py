@@ -89,5 +89,5 @@ def _require_strided(kernel: Kernel, pointer: str, axes: dict[str, int]) -> None
         raise NotApplicable(f"{kernel.name} does not address {pointer} by its strides alone")
     others = [at.pointer for at in kernel.accesses if at not in pointers.loads] + [at.mask for at in kernel.accesses]
     strides = {kernel.parameters[name] for name in axes}
-    if any(strides & kernel.flow.feeds(root) for root in filter(None, others)):
+    if strides & kernel.flow.feeding(filter(None, others)):
         raise NotApplicable(f"{kernel.name} uses the strides of {pointer} for more than its addresses")

@@ -139,5 +139,5 @@ class _Spelling:
         kernel, fed = self.kernel, self.kernel.flow.feeds(pointer)
         steps = [kernel.operands(call)[-1] for call in kernel.calls("advance") if call in fed]
         steps += [self._field(call, "offsets") for call in kernel.calls("make_block_ptr") if call in fed]
-        parts = (part for step in steps for part in kernel.flow.feeds(step))
+        parts = kernel.flow.feeding(steps)
         return any(isinstance(part, ast.Sub | ast.USub) or kernel.op(part) in ("load", "helper") for part in parts)
