@@ -18,13 +18,16 @@ async def admit(harness: Harness, source: str) -> Verdict:
     return replace(verdict, note=note) if verdict.ok else await advise(harness, source, verdict)
 
 
-async def fit_to_seed(harness: Harness, seed: str, exactly: bool = True, stand_in: str | None = None) -> None:
+async def fit_to_seed(
+    harness: Harness, seed: str, exactly: bool = True, stand_in: str | None = None, *reserves: str
+) -> None:
     """Set the harness to judge this seed's mutants. `exactly` lets none be much less accurate than the seed.
 
-    A `stand_in` is quicker to ask, and speaks for the seed unless it has a fault that the seed has not.
+    A `stand_in` is quicker to ask, and speaks for the seed unless it has a fault that one of the `reserves`, or
+    the seed, has not.
     """
     given, fits = harness.task.leniency, []
-    for source in dict.fromkeys((stand_in or seed, seed)):
+    for source in dict.fromkeys((stand_in or seed, *reserves, seed)):
         _set(harness, given)
         await _fit_size(harness, source)
         if exactly and given.tolerance and (errors := await harness.errors(source)) is not None:
@@ -56,7 +59,9 @@ async def advise(harness: Harness, source: str, failed: Verdict) -> Verdict:
     try:
         for _ in range(_ROUNDS if failed.status is Status.WRONG else 0):
             errors = await harness.errors(source)
-            if errors is None or errors.get(ORDINARY, 0) > MAX_ERROR or leniency.widened(errors) == leniency:
+            if errors is None or errors.get(ORDINARY, 0) > MAX_ERROR:
+                break
+            if leniency.widened(errors).options() == leniency.options():
                 break
             _set(harness, leniency := leniency.widened(errors))
             if (again := await harness.gate(source, full_timing=False)).ok:

@@ -21,7 +21,7 @@ from harness.source import inspect_source
 from harness.workers.fleet import Fleet
 from harness.workers.machine import Machine
 from search import steering
-from search.evolve.openings import pinned_seeds
+from search.evolve.openings import pinned_seeds, stand_ins
 from search.evolve.sampler import AGENT
 from search.evolve.warm import lessons_in
 from search.extras import require
@@ -182,12 +182,17 @@ class Driver:
         await harness.compile_configs(seed, configs)
         pinned = pinned_seeds(seed, configs) if configs else []
         # An autotuner's benchmark takes seconds, so a pinned seed is the quicker to ask.
-        await fit_to_seed(harness, seed, not any(at.lossy for at in self.options.moves), next(iter(pinned), None))
+        await fit_to_seed(harness, seed, not any(at.lossy for at in self.options.moves), *stand_ins(pinned))
         if not (failed := await loop.plant(seed, pinned)):
             return pinned, None
         if self._proposer and failed.status is not Status.TASK_ERROR:
             return pinned, await self._cure(self._proposer, failed)
-        return pinned, await advise(harness, seed, Verdict(failed.status, failed.reason))
+        # The autotuner may pick another config each time, and advice drawn from that would hold only by luck.
+        for source in stand_ins(pinned) or [seed]:
+            verdict = await advise(harness, source, Verdict(failed.status, failed.reason))
+            if verdict.tolerance or verdict.waive:
+                break
+        return pinned, verdict
 
     async def _cure(self, proposer: "Proposer", failed: Trial) -> Verdict | None:
         # What the harness allowed for this seed, such as a check at one size alone, is not for its replacement.
@@ -270,6 +275,8 @@ class Driver:
         for move in dict.fromkeys(first.move for first in loop.leaders.seeds.values() if first.parents):
             cure = "the agent" if move == AGENT else move
             yield f"The seed fails as it is written, and {cure} cures it. Gains count from the cured seed."
+        if (number := loop.openings.wrong_config) is not None and self.summary.verified:
+            yield f"The seed's autotuner holds a config that gives wrong results: see trial {number}."
         yield from steering.unmatched_knobs(
             self.options, [self.seed, *(at.source for at in loop.leaders.best.values())]
         )

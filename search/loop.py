@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from harness import Harness, Status, Verdict
 from harness.compile.build import Build
 from search.evolve import Proposal, Sampler
-from search.evolve.openings import Openings
+from search.evolve.openings import Openings, stand_ins
 from search.evolve.sampler import Steerable
 from search.leaders import Leaders, with_verdict
 from search.moves.int64 import INT64
@@ -138,10 +138,12 @@ class Loop:
         return (await self.attempt(Proposal.of(source, seed.shape, INT64.name, [seed]))).leader
 
     async def _unhooked(self, seed: Trial, pinned: Sequence[str]) -> bool:
-        """Whether pinning cures it. An autotuner runs its kernel many times, which spoils work done in place."""
-        if seed.status is not Status.WRONG or not pinned or not self.has_room():
-            return False
-        return (await self.attempt(Proposal.of(pinned[0], seed.shape, PIN_CONFIG.name, [seed]))).leader
+        """Whether pinning cures it. An autotuner may pick a wrong config, and its reruns spoil work done in place."""
+        for source in stand_ins(pinned) if seed.status is Status.WRONG else ():
+            cure = Proposal.of(source, seed.shape, PIN_CONFIG.name, [seed])
+            if self.has_room() and (await self.attempt(cure)).leader:
+                return True
+        return False
 
     async def search(self, guest: Guest | None = None) -> None:
         """Keep enough candidates in flight that neither the compile workers nor the GPU wait."""

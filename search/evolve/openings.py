@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from harness.verdict import Configs, Shape
+from harness.verdict import Configs, Shape, Status
 from search.analysis.errors import NotApplicable
 from search.analysis.kernel import kernels
 from search.evolve.sampler import Proposal
@@ -11,6 +11,7 @@ from search.moves.pin_config import PIN_CONFIG, pinned
 from search.record.trial import Trial
 
 MOST = 32
+_STAND_INS = 4
 
 
 class Openings:
@@ -18,6 +19,8 @@ class Openings:
         self._waiting: deque[Proposal] = deque()
         self._tried: set[int] = set()
         self._first: set[tuple[Shape, str]] = set()
+        self.wrong_config: int | None = None
+        """The first trial in which one of the autotuner's own configs gave wrong results."""
 
     def add(self, proposals: Sequence[Proposal], first: bool = False) -> None:
         """`first` holds the sampler back until all of these are judged, or it would breed from the earliest alone."""
@@ -28,6 +31,8 @@ class Openings:
     def observe(self, trial: Trial) -> None:
         self._tried.add(hash((trial.shape, trial.source)))
         self._first.discard((trial.shape, trial.source))
+        if self.wrong_config is None and trial.move == PIN_CONFIG.name and trial.status is Status.WRONG:
+            self.wrong_config = trial.trial
 
     def next(self) -> Proposal | None:
         return self._waiting.popleft() if self._waiting else None
@@ -40,9 +45,17 @@ class Openings:
 def pinned_seeds(seed: str, configs: Configs) -> list[str]:
     """Every autotuner goes in each. With several, the first has all their first configs, and so on."""
     count = max(map(len, configs.values()), default=0)
-    # A long list is sampled evenly, since its first entries tend to be alike.
-    chosen = dict.fromkeys(number * count // min(count, MOST) for number in range(min(count, MOST)))
-    return list(dict.fromkeys(source for number in chosen for source in _pin_all(seed, configs, number)))
+    return list(dict.fromkeys(source for at in _evenly(count, MOST) for source in _pin_all(seed, configs, at)))
+
+
+def stand_ins(pinned: Sequence[str]) -> list[str]:
+    """The pinned seeds that may speak for the seed. One is too few, since that config may be wrong."""
+    return [pinned[at] for at in _evenly(len(pinned), _STAND_INS)]
+
+
+def _evenly(count: int, most: int) -> list[int]:
+    """Neighbours in a list of configs tend to be alike."""
+    return [number * count // min(count, most) for number in range(min(count, most))]
 
 
 def _pin_all(seed: str, configs: Configs, number: int) -> Iterator[str]:

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from harness import Harness, Status, UsageError, evaluate, load_task
-from harness.admission import fit_to_seed
+from harness import Harness, Status, UsageError, Verdict, evaluate, load_task
+from harness.admission import advise, fit_to_seed
 from harness.leniency import Leniency
 from tests.gallery.exhibit import TASKS, edited
 from tests.support import RELU
@@ -52,6 +52,16 @@ def test_a_mutant_may_not_be_much_less_accurate_than_an_admitted_seed(stand_in):
             return [before.status] + [(await harness.gate(off_by(error))).status for error in (0.001, 0.0015, 0.02)]
 
     assert asyncio.run(statuses()) == ["ok", "ok", "ok", "wrong"]
+
+
+def test_the_options_in_force_are_never_advised():
+    async def advised():
+        with Harness(replace(load_task(RELU), leniency=Leniency(0.1)), "cpu") as harness:
+            await harness.start()
+            await fit_to_seed(harness, off_by(0.004))
+            return await advise(harness, off_by(0.004), Verdict(Status.WRONG, "it failed once"))
+
+    assert asyncio.run(advised()) == Verdict(Status.WRONG, "it failed once")
 
 
 @pytest.mark.parametrize("device", DEVICES)

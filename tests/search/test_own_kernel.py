@@ -14,6 +14,7 @@ from search.evolve import SAMPLERS
 from search.moves import allowed
 from search.record.trial import Trial
 from search.source.sites import knob_values
+from tests.gallery.exhibit import edited
 from tests.support import RELU, ROOT, SAVED, khone, study_trials
 
 AGENTS = """\
@@ -91,6 +92,37 @@ def test_the_export_keeps_interface_and_comments_and_its_patch_applies(tuned):
         subprocess.run(["git", "apply", "tuned.diff"], cwd=home, check=True)
         code = exported.partition("\n\n")[2]
         assert (home / "reply.md").read_bytes() == SAVED["reply"](code).replace(b"\n", b"\r\n")
+
+
+def with_a_short_config(picked, error):
+    """Its tile of 32 leaves half of the output unwritten. The autotuner always picks the same config."""
+    return edited(
+        AGENTS,
+        'key=["n"]',
+        f'key=["n"], prune_configs_by={{"early_config_prune": lambda configs, *_, **__: [configs[{picked}]]}}',
+        'meta["TILE"]),',
+        'max(meta["TILE"], 64)),',
+        "at < n), 0.0)",
+        f"at < n), 0.0) * {1 + error}",
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("picked", [0, 2], ids=["picked", "passed over"])
+def test_a_wrong_config_is_named_and_spoils_neither_the_advice_nor_the_run(tmp_path, device, picked):
+    def run(name, *options):
+        given = ("--kernel", tmp_path / "kernel.py", "--device", device, "--trials", 5, "--out", tmp_path / name)
+        return json.loads(khone("run", RELU, *given, *options, "--json").stdout)
+
+    (tmp_path / "kernel.py").write_text(with_a_short_config(picked, 0.004))
+    refused = run("refused")
+    assert (refused["status"], refused["waive"]) == ("wrong", [])
+    admitted = run("admitted", "--tolerance", refused["tolerance"])
+    assert admitted["verified"]
+    assert any("pin_config cures it" in note for note in admitted["notes"]) == (picked == 0)
+    (wrong,) = [row for row in load_trace(tmp_path / "admitted").to_pylist()[1:] if row["status"] == "wrong"]
+    assert json.loads(wrong["knobs"])["TILE"] == 32
+    assert any(note.endswith(f"see trial {wrong['trial']}.") for note in admitted["notes"])
 
 
 def test_with_no_gain_the_seed_comes_back_and_it_is_said(tmp_path):
