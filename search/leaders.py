@@ -33,8 +33,8 @@ def with_verdict(trial: Trial, verdict: Verdict) -> Trial:
 
 
 class Leaders:
-    def __init__(self, harness: Harness) -> None:
-        self._harness = harness
+    def __init__(self, harness: Harness, on_challenge: Callable[[Trial], None] | None = None) -> None:
+        self._harness, self._on_challenge = harness, on_challenge
         self._margin = _MARGIN if harness.survey.timed else _UNTIMED_MARGIN
         self._turns: dict[Shape, Turns] = defaultdict(Turns)
         self._passed: set[str] = set()
@@ -58,6 +58,8 @@ class Leaders:
         """Record a trial, as the leader if it earns that. A shape's challengers go one at a time, fastest first."""
         if not self._looks_faster(trial):
             return record(trial)
+        if self._on_challenge:
+            self._on_challenge(trial)
         self.challengers += 1
         try:
             async with self._turns[trial.shape].take(rank=trial.cost):

@@ -11,7 +11,7 @@ from harness import Harness, Status, Verdict
 from harness.compile.build import Build
 from search.evolve import Proposal, Sampler
 from search.evolve.openings import Openings, stand_ins
-from search.evolve.sampler import Steerable
+from search.evolve.sampler import Impatient, Steerable
 from search.leaders import Leaders, with_verdict
 from search.moves.int64 import INT64
 from search.moves.pin_config import PIN_CONFIG
@@ -54,7 +54,8 @@ class Loop:
         if isinstance(sampler, Steerable):
             sampler.steer(space)
         self._flying = 0
-        self.leaders, self.seen = Leaders(harness), Seen()
+        self.leaders = Leaders(harness, sampler.glimpse if isinstance(sampler, Impatient) else None)
+        self.seen = Seen()
         self.schedule = Schedule(harness.survey, harness.task.metric)
         self.stopping = False
         self._limit, self._go_on = math.inf if trials is None else trials, go_on

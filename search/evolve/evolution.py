@@ -49,22 +49,20 @@ class Evolution:
         self._space = space
         self._moves |= {move.name: move for move in knob_moves(space.narrow) if move.name in self._moves}
 
+    def glimpse(self, trial: Trial) -> None:
+        self._forecast.glimpse(trial, self._structure(trial))
+
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
         edit = self._edit_of.pop(hash((trial.shape, trial.source)), None)
         self._paid.discard(edit)
-        move = self._moves.get(trial.move)
-        structure, before = self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
-        if move and move.structural:
-            if trial.status is Status.OK and trial.cost < _CLEAR_GAIN * before:
-                # Knobs may meanwhile have put a relative in the lead, which then wants this same rewrite.
-                del self._rewrites[trial.shape, structure, move.name]
-                self._paid.add(edit)
-            structure = tuple(sorted((*structure, move.name)))
-        elif trial.move in (AGENT, WARM_START):
-            # Nothing says how it differs from its parent.
-            structure = (f"{trial.move} {trial.khash}",)
+        move, structure = self._moves.get(trial.move), self._structure(trial)
+        inherited, before = self._parent(trial)
+        if move and move.structural and trial.status is Status.OK and trial.cost < _CLEAR_GAIN * before:
+            # Knobs may meanwhile have put a relative in the lead, which then wants this same rewrite.
+            del self._rewrites[trial.shape, inherited, move.name]
+            self._paid.add(edit)
         cost = trial.cost if trial.status is Status.OK else math.inf
         if trial.duplicate_of in self._lineage:
             cost = self._lineage[trial.duplicate_of][1]
@@ -97,6 +95,16 @@ class Evolution:
                 self._proposed.add(key)
                 break
         return proposal
+
+    def _parent(self, trial: Trial) -> tuple[Structure, float]:
+        return self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
+
+    def _structure(self, trial: Trial) -> Structure:
+        if trial.move in (AGENT, WARM_START):
+            # Nothing says how it differs from its parent.
+            return (f"{trial.move} {trial.khash}",)
+        move, (inherited, _) = self._moves.get(trial.move), self._parent(trial)
+        return tuple(sorted((*inherited, move.name))) if move and move.structural else inherited
 
     def _child(self, parent: Member, shape: Shape, sizes_only: bool) -> Proposal | None:
         weights = {}

@@ -47,9 +47,17 @@ class Forecast:
     def __init__(self) -> None:
         self._known: dict[tuple[Shape, frozenset[str]], list[_Point]] = defaultdict(list)
         self._asked: dict[tuple[Shape, frozenset[str]], deque[_Point]] = defaultdict(lambda: deque(maxlen=_IN_FLIGHT))
+        self._glimpsed: dict[tuple[Shape, str], _Point] = {}
+
+    def glimpse(self, trial: Trial, structure: Structure) -> None:
+        """Its cost counts until it is observed."""
+        self.observe(trial, structure, trial.cost)
+        self._glimpsed[trial.shape, trial.khash] = _Point(trial.knobs, structure, trial.cost)
 
     def observe(self, trial: Trial, structure: Structure, cost: float) -> None:
         known = self._known[trial.shape, frozenset(trial.knobs)]
+        if (early := self._glimpsed.pop((trial.shape, trial.khash), None)) and early in known:
+            known.remove(early)
         known.append(_Point(trial.knobs, structure, cost))
         if len(known) > _REMEMBERED:
             older = range(_REMEMBERED * 2 // 3)

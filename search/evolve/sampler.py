@@ -42,4 +42,10 @@ class Steerable(Protocol):
         """Called once, before any trial. A sampler without this has its proposals moved into the space instead."""
 
 
+@runtime_checkable
+class Impatient(Protocol):
+    def glimpse(self, trial: Trial) -> None:
+        """A challenger's first time, before its duel and gate. It has no number yet, and is observed later."""
+
+
 SamplerFactory = Callable[[Random, Sequence[Move]], Sampler]

@@ -52,19 +52,31 @@ def test_evolution_finds_the_floor_and_records_lineage():
     assert any(trial.move == "crossover" and len(trial.parents) == 2 for trials in runs for trial in trials)
 
 
-def test_the_forecast_heads_away_from_failures_and_does_not_repeat_itself():
+def tiled(tile, latency=10):
+    source = with_knobs(SEED, {"BLOCK": tile})
+    made = vars(Proposal(source, SHAPE, "tile"))
+    return Trial(0, **made, khash=str(tile), status=Status.OK, latency_us=latency, knobs=knob_values(source))
+
+
+def foreseen(observed, glimpsed=()):
     forecast, random = Forecast(), Random(0)
+    for tile, latency in glimpsed:
+        forecast.glimpse(tiled(tile, latency), ())
+    for tile, latency in observed:
+        forecast.observe(tiled(tile), (), latency)
+    return [forecast.child(Member(tiled(1024), ()), random, lambda site: 1, WHOLE) for _ in range(10)]
 
-    def trial(tile):
-        source = with_knobs(SEED, {"BLOCK": tile})
-        made = vars(Proposal(source, SHAPE, "tile"))
-        return Trial(0, **made, khash="", status=Status.OK, latency_us=10, knobs=knob_values(source))
 
-    for tile, latency in ((256, math.inf), (512, 30), (1024, 10), (2048, 9)):
-        forecast.observe(trial(tile), (), latency)
-    children = [forecast.child(Member(trial(1024), ()), random, lambda site: 1, WHOLE) for _ in range(10)]
+def test_the_forecast_heads_away_from_failures_and_does_not_repeat_itself():
+    children = foreseen([(256, math.inf), (512, 30), (1024, 10), (2048, 9)])
     assert len(set(children)) == 10
     assert all(knob_values(child)["BLOCK"] >= 1024 for child in children)
+
+
+def test_a_challenger_steers_the_forecast_until_it_fails_its_gate():
+    others, failed = [(1024, 10), (2048, 12)], (512, math.inf)
+    assert foreseen(others, [(512, 5)]) == foreseen([(512, 5), *others]) != foreseen(others)
+    assert foreseen([*others, failed], [(512, 5)]) == foreseen([*others, failed])
 
 
 @pytest.mark.parametrize(("latency", "least", "most"), [(80, 0.75, 1), (100, 0, 0.25)])

@@ -55,6 +55,21 @@ def test_a_candidate_that_passes_only_the_quick_gate_never_leads(tmp_path):
     assert summary.shapes[0].trial == 0
 
 
+def test_a_sampler_glimpses_each_challenger_before_its_verdict(tmp_path):
+    cheat, slow = edited(TASK.seed.replace("1024", "4096"), "tl.maximum(x, 0.0)", "x"), TASK.seed.replace("1024", "32")
+    told = {cheat: [], slow: []}
+
+    class Watching(scripted_sampler([cheat, slow])):
+        def glimpse(self, trial):
+            told.setdefault(trial.source, []).append(trial.status)
+
+        observe = glimpse
+
+    options = Options(tmp_path, trials=3, device="cpu", sampler=Watching)
+    asyncio.run(Driver(TASK, TASK.seed.replace("1024", "128"), options).run())
+    assert (told[cheat], told[slow]) == (["ok", "wrong"], ["ok"])
+
+
 def test_a_timed_run_only_ever_promotes_a_faster_candidate(tmp_path):
     driver.run(tmp_path, 40)
     leaders = [row for row in load_trace(tmp_path).to_pylist() if row["leader"]]
