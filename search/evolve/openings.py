@@ -19,6 +19,7 @@ class Openings:
         self._waiting: deque[Proposal] = deque()
         self._tried: set[int] = set()
         self._first: set[tuple[Shape, str]] = set()
+        self._wrong: set[int] = set()
         self.wrong_config: int | None = None
         """The first trial in which one of the autotuner's own configs gave wrong results."""
 
@@ -31,7 +32,11 @@ class Openings:
     def observe(self, trial: Trial) -> None:
         self._tried.add(hash((trial.shape, trial.source)))
         self._first.discard((trial.shape, trial.source))
-        if self.wrong_config is None and trial.move == PIN_CONFIG.name and trial.status is Status.WRONG:
+        if trial.status is Status.WRONG:
+            self._wrong.add(trial.trial)
+        # An autotuner that is pruned to one config is the same program as that config.
+        is_wrong = trial.trial in self._wrong or trial.duplicate_of in self._wrong
+        if is_wrong and trial.move == PIN_CONFIG.name and self.wrong_config is None:
             self.wrong_config = trial.trial
 
     def next(self) -> Proposal | None:

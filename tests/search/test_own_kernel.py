@@ -120,8 +120,9 @@ def test_a_wrong_config_is_named_and_spoils_neither_the_advice_nor_the_run(tmp_p
     admitted = run("admitted", "--tolerance", refused["tolerance"])
     assert admitted["verified"]
     assert any("pin_config cures it" in note for note in admitted["notes"]) == (picked == 0)
-    (wrong,) = [row for row in load_trace(tmp_path / "admitted").to_pylist()[1:] if row["status"] == "wrong"]
-    assert json.loads(wrong["knobs"])["TILE"] == 32
+    pins = [row for row in load_trace(tmp_path / "admitted").to_pylist() if row["move"] == "pin_config"]
+    (wrong,) = [row for row in pins if json.loads(row["knobs"])["TILE"] == 32]
+    assert wrong["status"] in ("wrong", "duplicate")
     assert any(note.endswith(f"see trial {wrong['trial']}.") for note in admitted["notes"])
 
 
