@@ -19,6 +19,7 @@ from harness.card import Card
 from harness.compile.build import Build
 from harness.compile.cubin import Cubin, read_cubin
 from harness.compile.estimate import estimate_us, resident_programs
+from harness.compile.guesses import Guesses
 from harness.compile.layouts import meta_inputs
 from harness.task import Survey, Task
 from harness.triton_internals import TAP, Compiled
@@ -26,9 +27,6 @@ from harness.triton_linking import keep_linked_functions
 from harness.verdict import Configs, Launch, Refusal, Shape, Status, shape_name
 from taxonomy import ATTRIBUTE_FLAGS, flags_of_launch, spatial_state
 from taxonomy.ttir import Ttir
-
-# A host loop may be waiting for the value to change.
-_MOST_GUESSES = 32
 
 
 class Builder:
@@ -67,20 +65,21 @@ class Builder:
         if not survey.layouts[shape] or (task.is_model and not survey.model_arguments):
             return Build()
         inputs = meta_inputs(survey.layouts[shape])
-        capture = _Capture(inputs)
+        guesses = Guesses()
+        capture = _Capture(inputs, guesses)
         try:
             candidate = self._load(task, survey, source, part)
             TAP.on_compiled = capture.add
-            with candidate.running(f"compiling for shape {shape_name(shape)}"), capture:
+            with candidate.running(f"compiling for shape {shape_name(shape)}"), capture, guesses:
                 outputs = candidate.function(*inputs)
         except Refusal as refusal:
             # Host code may fail only because these tensors hold no data. The judge will know.
-            if (capture.guesses or refusal.verdict.status in (Status.CRASH, Status.UNSUPPORTED)) and not refusal.retire:
+            if (guesses.count or refusal.verdict.status in (Status.CRASH, Status.UNSUPPORTED)) and not refusal.retire:
                 return Build()
             raise
         finally:
             TAP.on_compiled = None
-        if capture.guesses:
+        if guesses.count:
             # The cache most likely has what the judge will launch, but only the data can say what that is.
             return Build()
         broken_rule = None
@@ -136,11 +135,10 @@ def _by_line(launches: list[Compiled], times: list[float], filename: str) -> tup
 class _Capture(Watch):
     """Logs launches and torch operators, with each tensor named by the buffer it lives in."""
 
-    def __init__(self, inputs: tuple[object, ...]) -> None:
+    def __init__(self, inputs: tuple[object, ...], guesses: Guesses) -> None:
         super().__init__()
         self.compiled: list[Compiled] = []
-        self.guesses = 0
-        """How often the host read a float from a tensor, and was given 1. Triton does not specialise on floats."""
+        self._guesses = guesses
         # Holding the storages keeps their identities from being reused.
         self._buffers: dict[int, tuple[int, torch.UntypedStorage]] = {}
         self._log = [self._spell(inputs)]
@@ -152,11 +150,10 @@ class _Capture(Watch):
         self._log.append(self._spell((read_cubin(launch.cubin).digest, geometry, launch.arguments)))
 
     def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if name in ("item", "_local_scalar_dense") and args[0].is_floating_point() and self.guesses < _MOST_GUESSES:
+        if name in ("item", "_local_scalar_dense") and args[0].is_floating_point():
             with torch._C.DisableTorchFunction():
                 if args[0].is_meta:
-                    self.guesses += 1
-                    return 1.0
+                    return self._guesses.next()
         result = func(*args, **kwargs)
         self._log.append(self._spell((str(func), args, kwargs, result)))
         return result

@@ -80,6 +80,13 @@ def test_host_code_that_reads_a_float_is_still_compiled_ahead_but_has_no_binary_
     assert ([build.binary_hash for build in found], len(binaries)) == ([None, None], 1)
 
 
+@pytest.mark.parametrize("body", ["left *= rate", "left *= rate; x.new_empty(8)", "left *= rate; launch(x, y)"])
+def test_a_host_loop_that_only_the_true_value_ends_is_left_to_the_judge(body):
+    decay = f"    left, rate = 1, x.new_full((), 0.5).item()\n    while left > 0.2:\n        {body}\n    launch(x, y)"
+    verdict = evaluate(TASK, edited(TASK.seed, "    launch(x, y)", decay), device="cpu", timeout=60)
+    assert verdict.ok, verdict.reason
+
+
 @pytest.mark.parametrize(("noise", "status"), [(0, Status.WRONG), (2e-7, Status.OK)])
 def test_a_kernel_may_differ_from_the_reference_by_as_much_as_that_differs_from_itself(tmp_path, noise, status):
     """Every other row is zero, and gives no scale. Only one element of the reference is unsteady."""
