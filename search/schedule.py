@@ -20,6 +20,8 @@ class Schedule:
         self._open = list(survey.timed_shapes)
         self._limit = _SUSTAINED_SHARE * survey.card.bytes_per_s / 1e9 if metric == "GB/s" else None
         self._patience = dict.fromkeys(self._open, _PATIENCE if survey.timed else _PATIENCE_UNTIMED)
+        # Shapes learn from each other's trials, so each of several needs fewer of its own.
+        self._patience_at_limit = max(_PATIENCE_AT_LIMIT, _PATIENCE // len(self._open))
         self._started: Counter[Shape] = Counter()
         self._fruitless = dict.fromkeys(self._open, 0.0)
         self._bar: dict[Shape, float] = {}
@@ -34,7 +36,7 @@ class Schedule:
             is_pruned = trial.status is Status.OUT_OF_RESOURCES and not trial.compile_s
             self._fruitless[trial.shape] += _DUPLICATE_COST if is_pruned or trial.status is Status.DUPLICATE else 1
         if trial.leader and self._limit and (trial.throughput or 0) >= self._limit:
-            self._patience[trial.shape] = _PATIENCE_AT_LIMIT
+            self._patience[trial.shape] = self._patience_at_limit
 
     def close(self, shape: Shape) -> None:
         """No move applies to this shape's candidates."""

@@ -1,0 +1,31 @@
+from types import SimpleNamespace
+
+import pytest
+
+from harness import Status
+from harness.card import typical_card
+from search.evolve import Proposal
+from search.record.trial import Trial
+from search.schedule import Schedule
+
+
+def fruitless_trials(shapes, throughput):
+    """How many trials follow the first leaders, if none of them gains."""
+    survey = SimpleNamespace(timed_shapes=[(n,) for n in range(shapes)], timed=True, card=typical_card("sm_90"))
+    schedule, count = Schedule(survey, "GB/s"), 0
+
+    def observe(shape, leader):
+        figures = {"latency_us": 100, "throughput": throughput, "leader": leader}
+        schedule.observe(Trial(count, **vars(Proposal("", shape, "tile")), khash="", status=Status.OK, **figures))
+
+    for shape in survey.timed_shapes:
+        observe(shape, leader=True)
+    while (shape := schedule.next_shape(go_on=False)) is not None:
+        observe(shape, leader=False)
+        count += 1
+    return count
+
+
+@pytest.mark.parametrize(("shapes", "slow", "at_the_limit"), [(1, 150, 150), (3, 450, 150), (5, 750, 200)])
+def test_shapes_at_the_memorys_limit_share_their_patience(shapes, slow, at_the_limit):
+    assert (fruitless_trials(shapes, 2000), fruitless_trials(shapes, 3000)) == (slow, at_the_limit)
