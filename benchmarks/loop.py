@@ -1,6 +1,6 @@
-"""python -m benchmarks.loop [FOLDER]: the main job on a GPU from cold caches, and its winners timed independently."""
+"""python -m benchmarks.loop [FOLDER] [--seed N]: the main job from cold caches, and its winners timed independently."""
 
-import sys
+import argparse
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -16,8 +16,8 @@ _DEADLINE_S = 20
 _HEADLINE = (32768, 4096)
 
 
-def main(folder: Path) -> None:
-    run = cold_run(folder, "rmsnorm")
+def main(folder: Path, seed: int = 0) -> None:
+    run = cold_run(folder, "rmsnorm", "--seed", str(seed))
     print(f"{run.summary['device']}, {run.summary['versions']}")
     print(f"{len(run.rows)} trials in {run.wall_s:.1f} s; the driver peaked at {run.peak_bytes / 1e6:.0f} MB")
     warm = [row for row in run.rows if row["elapsed_s"] > run.rows[0]["elapsed_s"] + _WARM_AFTER_S]
@@ -45,5 +45,9 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1] if sys.argv[1:] else scratch))
+        main(given.folder or Path(scratch), given.seed)
