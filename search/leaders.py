@@ -1,5 +1,6 @@
 """Each shape's fastest candidate. To lead, a candidate must win an interleaved duel and pass the full gate."""
 
+import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -7,7 +8,6 @@ from dataclasses import replace
 
 from harness import Figures, Harness, Status, Verdict
 from harness.verdict import LONG_US, Launch, Shape
-from harness.workers.turns import Turns
 from search.record.trial import Trial
 
 # Interleaved medians of one kernel agree to about 0.1%, so a smaller lead is luck.
@@ -36,14 +36,22 @@ class Leaders:
     def __init__(self, harness: Harness, on_challenge: Callable[[Trial], None] | None = None) -> None:
         self._harness, self._on_challenge = harness, on_challenge
         self._margin = _MARGIN if harness.survey.timed else _UNTIMED_MARGIN
-        self._turns: dict[Shape, Turns] = defaultdict(Turns)
+        self._queues: dict[Shape, list[Trial]] = defaultdict(list)
+        self._contested: set[Shape] = set()
+        self._one_left = asyncio.Event()
         self._passed: set[str] = set()
-        self.contests = 0
-        """How many duels or gates are under way."""
-        self.challengers = 0
-        """How many trials are in a contest, or wait for one."""
         self.seeds: dict[Shape, Trial] = {}
         self.best: dict[Shape, Trial] = {}
+
+    @property
+    def contests(self) -> int:
+        """How many duels or gates are under way."""
+        return len(self._contested)
+
+    @property
+    def challengers(self) -> int:
+        """How many trials are in a contest, or wait for one."""
+        return sum(map(len, self._queues.values()))
 
     def observe(self, trial: Trial) -> None:
         if trial.leader:
@@ -55,25 +63,33 @@ class Leaders:
         return self.best[shape].latency_us if shape in self.best else None
 
     async def challenge(self, trial: Trial, record: Callable[[Trial], Trial]) -> Trial:
-        """Record a trial, as the leader if it earns that. A shape's challengers go one at a time, fastest first."""
+        """Record a trial, as the leader if it earns that. A shape's challengers go one at a time, fastest first.
+
+        One that a new leader beats leaves at once. It holds a place in flight, and the next gate may take seconds.
+        """
         if not self._looks_faster(trial):
             return record(trial)
         if self._on_challenge:
             self._on_challenge(trial)
-        self.challengers += 1
+        (queue := self._queues[trial.shape]).append(trial)
         try:
-            async with self._turns[trial.shape].take(rank=trial.cost):
-                return record(await self._timed_contest(trial) if self._looks_faster(trial) else trial)
+            while self._looks_faster(trial):
+                if trial.shape not in self._contested and trial is min(queue, key=lambda at: at.cost):
+                    return record(await self._timed_contest(trial))
+                await self._one_left.wait()
+            return record(trial)
         finally:
-            self.challengers -= 1
+            queue.remove(trial)
+            self._one_left.set()
+            self._one_left.clear()
 
     async def _timed_contest(self, trial: Trial) -> Trial:
         began = time.monotonic()
-        self.contests += 1
+        self._contested.add(trial.shape)
         try:
             return replace(await self._contest(trial), gate_s=time.monotonic() - began)
         finally:
-            self.contests -= 1
+            self._contested.remove(trial.shape)
 
     def _looks_faster(self, trial: Trial) -> bool:
         leader = self.best.get(trial.shape)
