@@ -39,8 +39,19 @@ def compare(task: Task, shape: Shape, files: dict[str, Path]) -> dict[str, float
     for name in calls:
         workload.require_right(name, field[name])
     calls |= {"copy_": workload.copy()} if is_memory_bound else {}
-    rates = {name: workload.rate(us) for name, us in interleaved_us(calls, 5 if is_memory_bound else 15).items()}
+    times = interleaved_us(calls) if is_memory_bound else beside_vendor_us(calls)
+    rates = {name: workload.rate(us) for name, us in times.items()}
     return rates | {"added host µs": added_host_us(calls["khone"], calls["seed"])}
+
+
+def beside_vendor_us(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """Each call takes turns with the vendor's alone, whose time is the one beside khone's.
+
+    A slow seed in the same turns moves the ratio of two fast matrix kernels by up to 5% either way.
+    """
+    rivals = [name for name in calls if name != "vendor"]
+    pairs = {name: interleaved_us({name: calls[name], "vendor": calls["vendor"]}, 15) for name in rivals}
+    return {name: pair[name] for name, pair in pairs.items()} | pairs["khone"]
 
 
 def added_host_us(call: Callable[[], object], seed: Callable[[], object]) -> float:
