@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.source.text import read_source
 from search import knobs
 from search.moves import MOVES
-from search.source.sites import sites
+from search.sites.sites import sites
 
 _TILE = re.compile(r"(?m)^[^#\n]*(tl\.arange\(\s*0\s*,\s*(?![0-7]\s*\))|tl\.make_block_ptr\()")
 

@@ -9,7 +9,7 @@ import time
 from mcp import Client, StdioServerParameters
 
 from harness import load_task
-from search.source.sites import sites, with_knobs
+from search.sites.sites import sites, with_knobs
 
 
 async def main(cache: str) -> None:

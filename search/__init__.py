@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from search.sites.knobs import knobs
 from search.source.canonical import canonical_src, khash
-from search.source.knobs import knobs
 
 if TYPE_CHECKING:
     from search.tuning.tune import Example, SeedFailed, Tuned, tune

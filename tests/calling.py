@@ -20,7 +20,7 @@ MOVE = {move.name: move for move in MOVES}
 
 def moved(source, moves):
     for name in moves.split():
-        source = MOVE[name].apply(source)[0]
+        source = MOVE[name].variants(source)[0]
     return source
 
 

@@ -15,6 +15,7 @@ from search.evolve.recombine import pinned_at_random, resample
 from search.evolve.sampler import AGENT, Proposal
 from search.loop.loop import Loop
 from search.record.trial import Exchange, Trial
+from search.sites.sites import with_knobs
 
 _TRYOUT_TRIALS = 10
 _TRYOUT_CHANCES = defaultdict(float, tile=1.0, num_warps=0.7, num_stages=0.3, count=0.5)
@@ -135,4 +136,4 @@ class Proposer:
 
     def _retuned(self, source: str) -> str:
         source = pinned_at_random(source, self._random)
-        return resample(source, self._random, _TRYOUT_CHANCES, space=self._loop.space)
+        return with_knobs(source, resample(source, self._random, _TRYOUT_CHANCES, space=self._loop.space))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from harness import UsageError
@@ -9,12 +10,12 @@ from harness.source.text import inspect_source, read_source
 from search.cli import options
 from search.cli.tables import plain, print_rows
 from search.evolve.recombine import SUMMARIES
-from search.moves import MOVES, Move
-from search.moves.knob import tunable
-from search.source.knobs import is_left_out, obstacles
-from search.source.knobs import knobs as read_knobs
+from search.moves import MOVES, Action, Move
+from search.moves.knob import set_knobs, setting, tunable
+from search.sites.knobs import is_left_out, obstacles
+from search.sites.knobs import knobs as read_knobs
+from search.sites.sites import TRITON_DEFAULTS, Kind, Site, sites
 from search.source.program import program_of
-from search.source.sites import TRITON_DEFAULTS, Kind, Site, sites
 
 _OFF = "it gives up accuracy; --allow-lossy turns it on"
 _MINOR: dict[Kind, str] = {"count": "Loop and grid settings", "hint": "Cache hints"}
@@ -46,9 +47,7 @@ def moves(file: options.File, lossy: options.Lossy = False, json: options.Json =
     """
     source = _read(file)
     # These need no more than a knob to set.
-    recombining = [
-        Move(name, summary, lambda text: [site.key for site in tunable(text)]) for name, summary in SUMMARIES.items()
-    ]
+    recombining = [Move(name, summary, partial(_any_knob, name), set_knobs) for name, summary in SUMMARIES.items()]
     reasons = [(move, move.why_not(source)) for move in MOVES + recombining]
     reasons = [(move, why or _OFF * (move.lossy and not lossy)) for move, why in reasons]
     rows = [{"name": move.name, "applies": not reason, "reason": reason or move.summary} for move, reason in reasons]
@@ -62,6 +61,10 @@ def moves(file: options.File, lossy: options.Lossy = False, json: options.Json =
             print_rows(("applies", "what it does"), applying)
             print()
         print_rows(("does not apply", "why"), [(move.name, why) for move, why in reasons if why])
+
+
+def _any_knob(move: str, source: str) -> Iterator[Action]:
+    return (setting(move, source, {site.key: site.value}) for site in tunable(source))
 
 
 def _value(site: Site) -> str:

@@ -11,13 +11,19 @@ from contextlib import suppress
 
 from harness.values.probe import Trace
 from harness.values.verdict import Shape
-from search.analysis.editor import Editor
-from search.analysis.errors import NotApplicable
 from search.domains.examiner import variants
+from search.ir.conditions import Kind
+from search.ir.errors import NotApplicable
+from search.ir.graph import graph_of
+from search.ir.kernel import Kernel
+from search.ir.tiles import tiles
+from search.ir.value import Value
+from search.rewrite.constants import is_count
+from search.rewrite.editor import Editor
+from search.rewrite.guards import guards
 from search.source.edits import Text
 from search.source.program import Program, argument
 from search.source.scopes import parameters, parse
-from search.source.tiles import tiles
 
 Traces = Mapping[Shape, Trace]
 
@@ -41,7 +47,7 @@ def relaxed(source: str, ours: Traces, seeds: Traces, seed: str) -> str:
         else:
             # Its host code needs data, so there is no telling which of the constants that moves made follow a size.
             varying, plain = {name: {} for name in _constants(kernel) - _seeds_constants(seed, kernel.name)}, []
-        sizes = {tile.name for tile in tiles(program, kernel)}
+        sizes = {tile.name for tile in tiles(Kernel(program, text, kernel))}
         for parameter in parameters(kernel):
             if parameter.arg in varying.keys() & _constants(kernel) - sizes:
                 edit.replace(parameter, parameter.arg)
@@ -51,23 +57,34 @@ def relaxed(source: str, ours: Traces, seeds: Traces, seed: str) -> str:
 
 
 def without_fallbacks(source: str, traces: Traces) -> str:
-    """A move's guard goes if it held in all of these calls, which must include the ends of each axis and odd sizes.
+    """A move's guard goes where the winner's domain implies its conditions.
 
-    The guards test bounds and multiples, so they then hold between those sizes too.
+    The domain lies between these calls, which must include the ends of each axis and odd sizes. Bounds and multiples
+    that held in all of them therefore hold throughout. The sign of a float that the caller passes need not.
     """
-    program = Program(parse(source))
-    edit, launches = Editor(program, Text(source)), {launch.call: launch.kernel for launch in program.launches}
-    launched = {launch.kernel for trace in traces.values() for launch in trace.launches}
-    for node in reversed(program.nodes):
-        match node:
-            case ast.If(orelse=[ast.Expr(ast.Call() as call)]) if call in launches:
-                guarded = [launches[at] for step in node.body for at in program.under(step) if at in launches]
-                is_only = len(guarded) == 1 and [*launches.values()].count(guarded[0]) == 1
-                is_idle = launches[call] not in program.tuned_kernels and launches[call].name not in launched
-                if is_only and is_idle and guarded[0].name in launched:
-                    with suppress(NotApplicable):
-                        edit.replace(node, edit.block(node.body))
+    program, text = Program(parse(source)), Text(source)
+    edit, launched = Editor(program, text), {launch.kernel for trace in traces.values() for launch in trace.launches}
+    for guard in reversed(list(guards(graph_of(program)))):
+        kernel = Kernel(program, text, guard.launch.kernel)
+        held = kernel.name in launched and guard.fallback.kernel.name not in launched and len(kernel.launches) == 1
+        signs = [at.operands[0] for at in guard.conditions.values() if at.kind is Kind.POSITIVE]
+        if held and all(_follows_from_sizes(kernel, number) for number in signs):
+            with suppress(NotApplicable):
+                edit.replace(guard.node, edit.block(guard.node.body))
     return edit.result()
+
+
+def _follows_from_sizes(kernel: Kernel, number: Value) -> bool:
+    """Whether it is a product of powers of sizes and literals, and so has one sign for all of them."""
+    is_root = number.op == "call" and number.inputs[0].data == "math.sqrt"
+    parts = (
+        number.inputs[is_root:] if is_root or number.op in ("mul", "truediv", "power", "neg", "float", "sqrt") else ()
+    )
+    return (
+        all(_follows_from_sizes(kernel, at) for at in parts)
+        if parts
+        else number.number is not None or is_count(kernel, number)
+    )
 
 
 def is_traceable(source: str, seed: str) -> bool:

@@ -12,7 +12,7 @@ from search.evolve.warm import Lesson, suggestions
 from search.moves import Move
 from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
-from search.source.sites import sites
+from search.sites.sites import sites
 from search.spaces.limits import Limits
 from search.spaces.priors import algorithm_for, element_bytes, priors_for
 from search.spaces.space import KINDS, Space, is_section
@@ -44,7 +44,7 @@ def limits_for(options: Options, task: Task, survey: Survey) -> Limits:
 def first_candidates(seed: Trial, space: Space, lessons: Sequence[Lesson], moves: Sequence[Move]) -> list[Proposal]:
     share = Focus(seed.source, seed.launches).of_site
     # Setting knobs under an autotuner would only be overruled.
-    by_prior = () if PIN_CONFIG.variants(seed.source) else space.openings(seed.source, share)
+    by_prior = () if PIN_CONFIG.actions(seed.source) else space.openings(seed.source, share)
     sources = dict.fromkeys(suggestions(lessons, seed, moves), WARM_START)
     sources |= {source: CCCL for source in by_prior if source not in sources}
     return [Proposal.of(space.confine(source), seed.shape, move, [seed]) for source, move in sources.items()]

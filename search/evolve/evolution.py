@@ -10,8 +10,8 @@ from search.evolve.focus import Focus
 from search.evolve.population import Member, Population, Structure
 from search.evolve.recombine import crossover, resample
 from search.evolve.sampler import AGENT, CCCL, WARM_START, Proposal
-from search.moves import Move
-from search.moves.knob import knob_moves
+from search.moves import Action, Move, NotApplicable
+from search.moves.knob import knob_moves, set_knobs, setting
 from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
 from search.spaces.space import WHOLE, Space
@@ -36,9 +36,8 @@ class Evolution:
         self._lineage: dict[int, tuple[Structure, float]] = {}
         self._proposed: set[int] = set()
         self._rewrites: Counter[tuple[Shape, Structure, str]] = Counter()
-        self._edits: Counter[int] = Counter()
-        self._edit_of: dict[int, int] = {}
-        self._paid: set[int | None] = set()
+        self._taken: Counter[tuple[Shape, Action]] = Counter()
+        self._paid: set[tuple[Shape, Action | None]] = set()
         self._tries: Counter[str] = Counter()
         self._payoff: defaultdict[str, float] = defaultdict(float)
         self._timed: dict[Shape, tuple[Launch, ...]] = {}
@@ -55,14 +54,14 @@ class Evolution:
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
-        edit = self._edit_of.pop(hash((trial.shape, trial.source)), None)
-        self._paid.discard(edit)
+        step = trial.shape, trial.action
+        self._paid.discard(step)
         move, structure = self._moves.get(trial.move), self._structure(trial)
         inherited, before = self._parent(trial)
         if move and move.structural and trial.status is Status.OK and trial.cost < _CLEAR_GAIN * before:
             # Knobs may meanwhile have put a relative in the lead, which then wants this same rewrite.
             del self._rewrites[trial.shape, inherited, move.name]
-            self._paid.add(edit)
+            self._paid.add(step)
         cost = trial.cost if trial.status is Status.OK else math.inf
         if trial.duplicate_of in self._lineage:
             cost = self._lineage[trial.duplicate_of][1]
@@ -130,42 +129,38 @@ class Evolution:
             del weights[name]
         return None
 
-    def _freshest(self, source: str, variants: Sequence[str], shape: Shape, focus: Focus) -> str | None:
-        """Favour an edit that has just paid, or that this shape has seldom seen, to a kernel that takes much time."""
-        shares = list(map(focus.of_variant, variants))
+    def _freshest(self, source: str, actions: Sequence[Action], shape: Shape, focus: Focus) -> Action | None:
+        """Favour one that has just paid, or that this shape has seldom seen, on a kernel that takes much time."""
+        shares = list(map(focus.of_action, actions))
         if not any(shares) or (max(shares) < 1 and self._random.random() > max(shares) ** 0.5):
             return None
-        old = set(source.split("\n"))
-        added = [frozenset(variant.split("\n")) - old for variant in variants]
-        # Two loops may get the very same new line.
-        edits = [hash((shape, lines, added[:at].count(lines))) for at, lines in enumerate(added)]
-        counts = [-1 if edit in self._paid else self._edits[edit] for edit in edits]
+        counts = [-1 if (shape, action) in self._paid else self._taken[shape, action] for action in actions]
         fewest = min(count for count, share in zip(counts, shares, strict=True) if share == max(shares))
         freshness = [0.1 ** min(max(count - fewest, 0), 50) for count in counts]
-        weights = list(map(math.prod, zip(freshness, shares, map(self._space.pull, variants), strict=True)))
-        (chosen,) = self._random.choices(range(len(edits)), weights)
-        self._edits[edits[chosen]] += 1
-        self._edit_of[hash((shape, variants[chosen]))] = edits[chosen]
-        return variants[chosen]
+        pulls = [self._space.pull(source, action) for action in actions]
+        (chosen,) = self._random.choices(actions, list(map(math.prod, zip(freshness, shares, pulls, strict=True))))
+        self._taken[shape, chosen] += 1
+        return chosen
 
     def _draw(self, name: str, parent: Member, shape: Shape) -> Proposal | None:
         random, source, parents = self._random, parent.trial.source, [parent.trial]
         focus = Focus(source, parent.trial.launches, self._timed.get(shape, ()))
-        if name in self._moves:
-            chosen = self._freshest(source, self._moves[name].variants(source), shape, focus)
-            return Proposal.of(chosen, shape, name, parents) if chosen else None
         elsewhere = [other for key, other in self._populations.items() if key != shape and other.members]
-        if name == "migrate" and elsewhere:
-            parents = [random.choice(elsewhere).select(random).trial]
-            child = parents[0].source
+        if name in self._moves:
+            action = self._freshest(source, self._moves[name].actions(source), shape, focus)
+        elif name == "migrate":
+            other = random.choice(elsewhere).select(random).trial if elsewhere else parent.trial
+            return Proposal.of(other.source, shape, name, [other]) if other.source != source else None
         elif name == "crossover":
             mates = random.choice(elsewhere) if elsewhere and random.random() < 1 / 3 else self._populations[shape]
             parents.append(mates.select(random).trial)
-            child = crossover(source, parents[1].source, random, focus.of_site, self._space)
+            action = setting(name, source, crossover(source, parents[1].source, random, focus.of_site, self._space))
         elif name == "forecast":
-            child = self._surrogate.child(parent, random, focus.of_site, self._space) or source
-        elif name == "resample":
-            child = resample(source, random, _RESAMPLE_CHANCES, focus.of_site, self._space)
+            action = setting(name, source, self._surrogate.child(parent, random, focus.of_site, self._space))
         else:
+            action = setting(name, source, resample(source, random, _RESAMPLE_CHANCES, focus.of_site, self._space))
+        try:
+            child = (self._moves[name].take if name in self._moves else set_knobs)(source, action) if action else source
+        except NotApplicable:
             return None
-        return Proposal.of(child, shape, name, parents) if child != source else None
+        return Proposal.of(child, shape, name, parents, action) if child != source else None

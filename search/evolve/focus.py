@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from harness.values.verdict import Launch
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import kernels
-from search.moves.move import Variant
+from search.ir.errors import NotApplicable
+from search.ir.kernel import kernels, multiplying
+from search.moves.action import Action
 from search.record.trial import Trial
-from search.source.sites import Site, sites
+from search.sites.sites import Site, sites, sites_by_key
 
 _LEAST_SHARE = 0.01
 # The loads of a pipelined product are asynchronous copies, which ignore most hints.
@@ -26,19 +26,18 @@ class Focus:
         most = max(times.values(), default=0) or 1
         self._shares = {at.kernel: max(times.get(at.kernel, most) / most, _LEAST_SHARE) for at in launches}
 
-    def of_variant(self, variant: str) -> float:
+    def of_action(self, action: Action) -> float:
         """From 1, for an edit to the heaviest kernel, to 0 for one that cannot matter."""
-        if not (isinstance(variant, Variant) and self._launches):
+        if not self._launches:
             return 1.0
-        return min(map(self.of_site, variant.sites)) if variant.sites else self._of_kernel(variant.kernel)
+        shares = [self.of_site(sites_by_key(self._source)[key]) for key in action.knobs]
+        return min(shares) if shares else self._of_kernel(action.kernel)
 
     def of_site(self, site: Site) -> float:
         if site.kind == "num_stages" and not _has_pipeline(self._source):
             return 0.0
-        return self._of_launches(site) * (_HINT_BESIDE_DOT if site.kind == "hint" and self._multiplies(site) else 1)
-
-    def _multiplies(self, site: Site) -> bool:
-        return "dot" in self._source and any(k.name == site.kernel and k.calls("dot") for k in kernels(self._source))
+        is_beside_dot = site.kind == "hint" and site.kernel in multiplying(self._source)
+        return self._of_launches(site) * (_HINT_BESIDE_DOT if is_beside_dot else 1)
 
     def _of_launches(self, site: Site) -> float:
         if not self._launches:
@@ -68,7 +67,7 @@ class Focus:
         except NotApplicable:
             return 1.0
         # A helper counts as much as the kernels that call it.
-        callers = [k.name for k in launched if any(getattr(n, "id", "") == name for n in k.program.bodies(k.function))]
+        callers = [k.name for k in launched if any(getattr(n, "id", "") == name for n in k.program.bodies(k.node))]
         return max((self._shares.get(caller, 0.0) for caller in callers), default=0.0)
 
 
@@ -85,4 +84,4 @@ def _has_pipeline(source: str) -> bool:
         found = kernels(source)
     except NotApplicable:
         return True
-    return not found or "dot" in source or any(k.calls("helper", "descriptor_load", "descriptor_store") for k in found)
+    return not found or any(k.values("dot", "helper", "descriptor_load", "descriptor_store") for k in found)

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from harness.values.verdict import Configs, Shape, Status
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import kernels
 from search.evolve.sampler import Proposal
+from search.ir.errors import NotApplicable
+from search.ir.kernel import kernels
 from search.moves.pin_config import PIN_CONFIG, pinned
 from search.record.trial import Trial
 
@@ -84,7 +84,7 @@ def _pin_all(seed: str, configs: Configs, number: int) -> Iterator[str]:
         except NotApplicable:
             continue
     # Those that importing did not show, such as one inside a function.
-    while variants := PIN_CONFIG.variants(source):
-        source = variants[number % len(variants)]
+    while actions := PIN_CONFIG.actions(source):
+        source = PIN_CONFIG.take(source, actions[number % len(actions)])
     if source != seed:
-        yield str(source)
+        yield source

@@ -6,7 +6,7 @@ from random import Random
 from search.moves import NotApplicable
 from search.moves.knob import fits, tunable
 from search.moves.pin_config import PIN_CONFIG
-from search.source.sites import Site, Value, knob_values, with_knobs
+from search.sites.sites import Site, Value, knob_values
 from search.spaces.space import WHOLE, Space
 
 SUMMARIES = {
@@ -17,11 +17,12 @@ SUMMARIES = {
 }
 
 
+Changes = dict[str, Value]
 Share = Callable[[Site], float]
 """How much of the time a site bears on, from 0 to 1."""
 
 
-def crossover(first: str, second: str, random: Random, share: Share = lambda site: 1, space: Space = WHOLE) -> str:
+def crossover(first: str, second: str, random: Random, share: Share = lambda site: 1, space: Space = WHOLE) -> Changes:
     theirs = knob_values(second)
     shared = [
         site for site in open_sites(first, space) if site.key in theirs and random.random() < 0.5 * bool(share(site))
@@ -31,15 +32,15 @@ def crossover(first: str, second: str, random: Random, share: Share = lambda sit
 
 def resample(
     source: str, random: Random, chances: dict[str, float], share: Share = lambda site: 1, space: Space = WHOLE
-) -> str:
+) -> Changes:
     """Draw each site anew with the chance given for its kind."""
     chosen = [site for site in open_sites(source, space) if random.random() < chances[site.kind] * share(site)]
     return _set(source, {site.key: space.draw(site, random) for site in chosen})
 
 
 def pinned_at_random(source: str, random: Random) -> str:
-    while variants := PIN_CONFIG.variants(source):
-        source = random.choice(variants)
+    while actions := PIN_CONFIG.actions(source):
+        source = PIN_CONFIG.take(source, random.choice(actions))
     return source
 
 
@@ -50,5 +51,7 @@ def open_sites(source: str, space: Space) -> list[Site]:
         return []
 
 
-def _set(source: str, values: dict[str, Value]) -> str:
-    return with_knobs(source, values) if fits(source, values) else source
+def _set(source: str, values: Changes) -> Changes:
+    """Those that differ from the file's; none if they would not fit."""
+    own = knob_values(source)
+    return {key: value for key, value in values.items() if value != own[key]} if fits(source, values) else {}

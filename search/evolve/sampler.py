@@ -6,7 +6,7 @@ from random import Random
 from typing import Protocol, runtime_checkable
 
 from harness.values.verdict import Shape
-from search.moves import Move
+from search.moves import Action, Move
 from search.record.trial import Trial
 from search.spaces.space import Space
 
@@ -22,11 +22,13 @@ class Proposal:
     parents: tuple[int, ...] = ()
     generation: int = 0
     """0 for the seed, as written or repaired. It is judged however often it has been before."""
+    action: Action | None = None
+    """What makes it of its first parent, where a move did."""
 
     @staticmethod
-    def of(source: str, shape: Shape, move: str, parents: Sequence[Trial]) -> "Proposal":
+    def of(source: str, shape: Shape, move: str, parents: Sequence[Trial], action: Action | None = None) -> "Proposal":
         generation = 1 + max(parent.generation for parent in parents)
-        return Proposal(str(source), shape, move, tuple(parent.trial for parent in parents), generation)
+        return Proposal(source, shape, move, tuple(parent.trial for parent in parents), generation, action)
 
 
 class Sampler(Protocol):

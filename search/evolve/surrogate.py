@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from harness.values.verdict import Shape
 from search.evolve.population import Member, Structure
-from search.evolve.recombine import Share, open_sites
+from search.evolve.recombine import Changes, Share, open_sites
 from search.moves.knob import effective, fits, neighbours
 from search.record.trial import Trial
-from search.source.sites import TRITON_DEFAULTS, Site, Value, with_knobs
+from search.sites.sites import TRITON_DEFAULTS, Site, Value
 from search.spaces.space import Space
 
 Setting = Mapping[str, Value]
@@ -63,23 +63,24 @@ class Surrogate:
             older = range(_REMEMBERED * 2 // 3)
             del known[max(older, key=lambda at: known[at].cost)]
 
-    def child(self, parent: Member, random: Random, share: Share, space: Space) -> str | None:
+    def child(self, parent: Member, random: Random, share: Share, space: Space) -> Changes:
+        """The knobs to change; none if it has no setting left to try."""
         trial, key = parent.trial, (parent.trial.shape, frozenset(parent.trial.knobs))
         sites = [site for site in open_sites(trial.source, space) if share(site) and len(site.choices) > 1]
         if not (sites and trial.knobs):
-            return None
+            return {}
         own, known, asked = _Point(trial.knobs, parent.structure, trial.cost), self._known[key], self._asked[key]
         seen = {_effective(sites, at.setting) for at in (own, *known, *asked) if at.structure == parent.structure}
         drawn = {_effective(sites, {**trial.knobs, **at}): at for at in _changes(sites, random, share, space)}
         if not (changes := [change for values, change in drawn.items() if values not in seen]):
-            return None
+            return {}
         options = [_Point({**trial.knobs, **change}, parent.structure) for change in changes]
         scores = _scores(_Map(sites, trial), own, known or [own], list(asked), options, random)
         for at in np.argsort(scores):
             if fits(trial.source, changes[at]):
                 asked.append(options[at])
-                return with_knobs(trial.source, changes[at])
-        return None
+                return dict(changes[at])
+        return {}
 
 
 def _changes(sites: Sequence[Site], random: Random, share: Share, space: Space) -> Iterator[dict[str, Value]]:

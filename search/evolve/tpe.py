@@ -10,9 +10,9 @@ from search.evolve.focus import is_judged
 from search.evolve.sampler import Proposal
 from search.evolve.uniform import Uniform
 from search.moves import Move, NotApplicable
-from search.moves.knob import effective, fits, tunable
+from search.moves.knob import effective, fits, setting, tunable
 from search.record.trial import Trial
-from search.source.sites import TRITON_DEFAULTS, Site, Value, with_knobs
+from search.sites.sites import TRITON_DEFAULTS, Site, Value, with_knobs
 
 _DRAWS = 4
 
@@ -51,7 +51,7 @@ class Tpe(Uniform):
                 self._study(shape).tell(asked, self._costs.get((shape, hash(source)), math.inf))
             else:
                 self._asked[shape, source] = asked
-                return Proposal.of(source, shape, "tpe", [seed])
+                return Proposal.of(source, shape, "tpe", [seed], setting("tpe", seed.source, changes))
         return super().propose(shape)
 
     def _add(self, trial: Trial, sites: list[Site], cost: float) -> None:

@@ -9,6 +9,7 @@ from search.evolve.focus import is_judged
 from search.evolve.recombine import pinned_at_random, resample
 from search.evolve.sampler import Proposal
 from search.moves import Move
+from search.moves.knob import set_knobs, setting
 from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
 from search.spaces.space import WHOLE, Space
@@ -29,7 +30,7 @@ class Uniform:
         if trial.status is not Status.OK:
             return
         seed = self._seeds.setdefault(trial.shape, trial)
-        if trial.move == PIN_CONFIG.name and not (seed.parents or PIN_CONFIG.variants(seed.source)):
+        if trial.move == PIN_CONFIG.name and not (seed.parents or PIN_CONFIG.actions(seed.source)):
             self._seeds[trial.shape] = trial
 
     def propose(self, shape: Shape) -> Proposal | None:
@@ -37,6 +38,9 @@ class Uniform:
         for _ in range(_DRAWS):
             source = pinned_at_random(seed.source, self._random)
             share = is_judged(seed) if source == seed.source else bool
-            if (source := resample(source, self._random, defaultdict(lambda: 1.0), share, self._space)) != seed.source:
-                return Proposal.of(source, shape, "resample", [seed])
+            action = setting(
+                "resample", source, resample(source, self._random, defaultdict(lambda: 1.0), share, self._space)
+            )
+            if (child := set_knobs(source, action)) != seed.source:
+                return Proposal.of(child, shape, action.move, [seed], action if source == seed.source else None)
         return None

@@ -10,8 +10,8 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.values.probe import AS_BUILT, EVAL, PICKER, TRAIN, Operand
-from search.analysis.editor import indented
 from search.export.domain import Domain
+from search.rewrite.editor import indented
 
 _WIDTH = 120
 _STEP = "    "

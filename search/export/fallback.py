@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterator, Mapping
 
 from harness import Harness
 from harness.values.verdict import Configs
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel, kernels
-from search.analysis.rewrite import Rewrite
-from search.analysis.tidy import with_long_lines_broken
 from search.evolve.openings import pins
+from search.ir.errors import NotApplicable
+from search.ir.kernel import Kernel, kernels
 from search.moves.pin_config import prune_rules
+from search.rewrite.file import FileEdit
+from search.rewrite.lines import with_long_lines_broken
 from search.source.edits import Edit
 from search.source.program import argument
 
@@ -82,7 +82,7 @@ def _tuned(seed: str, configs: Configs) -> list[Kernel]:
 
 
 def _listed(kernel: Kernel) -> ast.expr | None:
-    autotune = kernel.program.wrapper(kernel.function, "autotune")
+    autotune = kernel.program.wrapper(kernel.node, "autotune")
     return argument(autotune, "configs", 0) if autotune else None
 
 
@@ -103,7 +103,7 @@ def _bases(configs: Configs, suspects: Places) -> Iterator[dict[str, int]]:
 def _preferring(seed: str, configs: Configs, base: Mapping[str, int], tried: Mapping[str, int]) -> str:
     """Each kernel runs its `tried` config on the calls for which the author allows it, and its `base` on the rest."""
     tuned = _tuned(seed, configs)
-    edit = Rewrite(tuned[0])
+    edit = FileEdit(tuned[0])
     helper = edit.fresh("preferring")
     edit.define(_PREFERRING.format(name=helper))
     for kernel in tuned:
@@ -119,7 +119,7 @@ def _without(seed: str, configs: Configs, wrong: Places) -> str:
     changed = [at for at in _tuned(seed, configs) if 0 < len(wrong[at.name]) < len(configs[at.name])] if wrong else []
     if not changed:
         return seed
-    edit = Rewrite(changed[0])
+    edit = FileEdit(changed[0])
     helper = edit.fresh("without_wrong_configs")
     if any(map(prune_rules, changed)):
         edit.define(_WITHOUT.format(name=helper))
@@ -129,7 +129,7 @@ def _without(seed: str, configs: Configs, wrong: Places) -> str:
             edit.replace(rules, f"{helper}({kernel.text.of(rules)}, {places})")
         elif listed := _listed(kernel):
             edit.replace(listed, f"[c for at, c in enumerate({kernel.text.of(listed)}) if at not in {places}]")
-        start = seed.rfind("\n", 0, kernel.text.span(kernel.function.decorator_list[0])[0]) + 1
+        start = seed.rfind("\n", 0, kernel.text.span(kernel.node.decorator_list[0])[0]) + 1
         note = f"# khone left out the configs at {places} in this list, which gave wrong results."
-        edit.splice(kernel.program.tree, Edit(start, start, f"{edit.indent(kernel.function)}{note}\n"))
+        edit.splice(kernel.program.tree, Edit(start, start, f"{edit.indent(kernel.node)}{note}\n"))
     return with_long_lines_broken(edit.result(), seed)

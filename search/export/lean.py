@@ -5,9 +5,9 @@ import math
 from itertools import takewhile
 
 from harness.source.outline import written
-from search.analysis.editor import PRODUCT, SUM, Editor
-from search.analysis.rewrite import host_cdiv
-from search.analysis.tidy import with_long_lines_broken
+from search.rewrite.editor import PRODUCT, SUM, Editor
+from search.rewrite.lines import with_long_lines_broken
+from search.rewrite.printing import host_cdiv
 from search.source.edits import Text
 from search.source.inert import is_bare_string
 from search.source.program import TL, Program

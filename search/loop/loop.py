@@ -17,7 +17,7 @@ from search.loop.schedule import Schedule
 from search.loop.seen import Seen
 from search.record.recorder import Recorder
 from search.record.trial import Exchange, Trial
-from search.source.fingerprint import fingerprint
+from search.sites.fingerprint import fingerprint
 from search.spaces.limits import Limits, pipelines
 from search.spaces.priors import element_bytes
 from search.spaces.space import WHOLE, Space
@@ -70,7 +70,7 @@ class Loop:
         if proposal.generation and (original := await self.seen.original(key)) is not None:
             return record(replace(_duplicate(trial, original, "khash"), **self.seen.labels(original)))
         with self.seen.claim(key):
-            loops = await self.harness.aside(pipelines, source) if "dot(" in source else ()
+            loops = await self.harness.aside(pipelines, source) if "dot" in source else ()
             seed = self.leaders.seeds.get(shape)
             if seed and (too_large := limits.before(limits.buffer_bytes(loops, trial.knobs, seed.launches))):
                 return record(with_verdict(trial, too_large))

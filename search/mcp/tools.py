@@ -27,9 +27,9 @@ from search.driver.driver import Driver, Options, Progress
 from search.moves import MOVES
 from search.offline.run import open_runs
 from search.offline.summary import summarise
+from search.sites.knobs import knobs
 from search.source.canonical import khash
 from search.source.interface import interface
-from search.source.knobs import knobs
 
 _WARM_TASKS = 2
 _PROGRESS_S = 2.0
@@ -86,7 +86,7 @@ class Tools:
         """What can be tuned in a kernel file, and which rewrites apply to it. It is not run."""
         if refused := inspect_source(source := code_in(source)):
             raise UsageError(refused.reason)
-        return {**knobs(source), "moves": [move.name for move in MOVES if move.variants(source)]}
+        return {**knobs(source), "moves": [move.name for move in MOVES if not move.why_not(source)]}
 
     async def tune(
         self,

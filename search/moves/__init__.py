@@ -1,6 +1,6 @@
 """The moves. A new one is a new file here, and one line in `MOVES`."""
 
-from search.analysis.errors import NotApplicable
+from search.ir.errors import NotApplicable
 from search.moves import (
     align,
     collapse,
@@ -34,6 +34,7 @@ from search.moves import (
     while_to_for,
     whole_row,
 )
+from search.moves.action import KNOBS, Action
 from search.moves.move import Move
 
 MOVES: list[Move] = [
@@ -79,4 +80,13 @@ def allowed(structural: bool = True, lossy: bool = False) -> tuple[Move, ...]:
     return tuple(move for move in MOVES if (structural or not move.structural) and (lossy or not move.lossy))
 
 
-__all__ = ["MOVES", "Move", "NotApplicable", "allowed"]
+def replay(action: Action, source: str) -> str:
+    """Take an action, which may have been recorded on another file. Raises `NotApplicable` if it is not legal here."""
+    if action.target == KNOBS:
+        return knob.set_knobs(source, action)
+    if not (move := next((move for move in MOVES if move.name == action.move), None)):
+        raise NotApplicable(f"there is no move called {action.move}")
+    return move.take(source, action)
+
+
+__all__ = ["MOVES", "Action", "Move", "NotApplicable", "allowed", "replay"]

@@ -7,41 +7,25 @@ compiles again for each new value, and where Python's arithmetic would differ fr
 kernel reads a tensor made from the constant.
 """
 
-import ast
-from collections.abc import Iterator
-
-from search.analysis.constants import can_be_constexpr
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel
-from search.analysis.rewrite import Rewrite
+from search.ir.errors import NotApplicable
+from search.ir.kernel import OF_NUMBERS
 from search.moves.structural import structural
-
-
-def _is_size(kernel: Kernel, read: ast.Name, indexing: frozenset[ast.AST]) -> bool:
-    """A pointer is only ever added to."""
-    node: ast.AST = read
-    while isinstance(parent := kernel.program.parent[node], ast.BinOp) and isinstance(parent.op, ast.Add | ast.Sub):
-        node = parent
-    in_call = kernel.op(parent) in ("range", "static_range", "cdiv", "minimum", "maximum", "swizzle2d")
-    return read in indexing and (in_call or isinstance(parent, ast.BinOp | ast.Compare | ast.List | ast.Tuple))
+from search.rewrite.constants import can_be_constexpr
+from search.rewrite.rewrite import Rewrite
 
 
 @structural("constexpr", "make the integer arguments compile-time constants", weight=4)
-def CONSTEXPR(kernel: Kernel) -> Iterator[str]:
-    roots: list[ast.AST] = [part for access in kernel.accesses for part in (access.pointer, access.mask) if part]
-    roots += kernel.calls("range", "static_range", "make_block_ptr", "make_tensor_descriptor", "descriptor_load")
-    roots += [node.test for node in kernel.nodes if isinstance(node, ast.If | ast.While)]
-    indexing = kernel.flow.feeding(roots)
+def CONSTEXPR(edit: Rewrite) -> None:
+    kernel, function = edit.kernel, edit.kernel.function
+    roots = [part for access in kernel.accesses for part in (access["pointer"], access.get("mask")) if part]
+    roots += kernel.values("make_block_ptr", "make_tensor_descriptor", "descriptor_load")
+    roots += [at for loop in function.loops for at in (*loop.bounds, loop.test) if at]
+    indexing = function.upstream([*roots, *(branch.test for branch in function.branches)])
+    operands = [at for user in indexing if user.op in OF_NUMBERS for at in user.inputs]
+    numbers = kernel.terms_of([*operands, *(at for at in kernel.strides if at in indexing)])
     sizes = [
-        name
-        for name in kernel.parameters
-        if not kernel.is_constexpr(name)
-        and can_be_constexpr(kernel, name)
-        and any(_is_size(kernel, read, indexing) for read in kernel.reads(name))
+        at for at in kernel.parameters.values() if at in numbers and not at.is_static and can_be_constexpr(kernel, at)
     ]
     if not sizes:
         raise NotApplicable("no integer argument is left that could be a constant")
-    edit = Rewrite(kernel)
-    for name in sizes:
-        edit.make_constexpr(name)
-    yield edit.result()
+    edit.make_constexpr(*sizes)

@@ -10,21 +10,23 @@ its count becomes one more axis. On older cards Triton compiles descriptors back
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
-from search.analysis.editor import ATOM, PRODUCT, SUM, bracket
-from search.analysis.errors import NotApplicable
-from search.analysis.host import Host, hosts
-from search.analysis.kernel import Kernel
-from search.analysis.polynomial import Polynomial
-from search.analysis.rewrite import Rewrite
-from search.analysis.tidy import without_dead_code
-from search.analysis.window import LARGEST, Axis, Window, window_of
-from search.moves.loop_settings import with_descriptor_loops_unpipelined
+from search.ir.conditions import Condition, Kind, condition
+from search.ir.errors import NotApplicable
+from search.ir.function import Branch
+from search.ir.kernel import Kernel
+from search.ir.launch import Launch
+from search.ir.legality import is_invariant, require_independent_programs
+from search.ir.operations import LOADS
+from search.ir.polynomial import ONE, Polynomial
+from search.ir.value import Value
+from search.ir.window import LARGEST, Window, window_of
+from search.moves.loop_settings import unpipeline_descriptor_loops
 from search.moves.structural import structural
+from search.rewrite.rewrite import Rewrite
 
-_ONE = Polynomial.of(1)
 # Triton asks for scratch in every launch, and allocating it takes 2 µs.
 _SCRATCH = """def {name}(size, alignment, stream, kept={{}}):
     # A stream's kernels run one after another, so they can share it. A graph may be replayed on any stream.
@@ -36,124 +38,123 @@ _SCRATCH = """def {name}(size, alignment, stream, kept={{}}):
     return kept[key][1]"""
 
 
-@structural("descriptors", "load and store tiles through tensor descriptors (TMA)", weight=5, retune=True)
-def DESCRIPTORS(kernel: Kernel) -> Iterator[str]:
-    if not kernel.calls("dot"):
+# A descriptor's store goes through shared memory, which may leave too little for the loads' pipeline.
+@structural(
+    "descriptors",
+    "load and store tiles through tensor descriptors (TMA)",
+    arguments={"stores": (True, False)},
+    weight=5,
+    retune=True,
+)
+def DESCRIPTORS(edit: Rewrite, stores: bool) -> None:
+    kernel = edit.kernel
+    if not kernel.values("dot"):
         raise NotApplicable("the kernel has no tl.dot, and plain loads already stream at full speed")
-    if kernel.calls("atomic_cas", "atomic_xchg"):
-        raise NotApplicable("its programs may wait for one another, and a descriptor's copy would not")
-    launches = hosts(kernel)
-    found = (window_of(kernel, launches[0], access) for access in kernel.accesses)
-    windows = [window for window in found if window and _can_guard(kernel, launches, window)]
+    require_independent_programs(kernel, ", and a descriptor's copy would not")
+    launches = edit.launches()
+    found = (window_of(kernel, access) for access in kernel.accesses if kernel.can_edit(access))
+    windows = [window for window in found if window and _can_guard(kernel, window)]
     if not windows:
         raise NotApplicable("no 2-D tile is a zero-padded window on a strided matrix")
-    yield _rewrite(kernel, launches, windows)
-    # A descriptor's store goes through shared memory, which may leave too little for the loads' pipeline.
-    if loads := [window for window in windows if window.access.op == "load"]:
-        yield _rewrite(kernel, launches, loads)
-
-
-def _rewrite(kernel: Kernel, launches: list[Host], windows: list[Window]) -> str:
-    edit = Rewrite(kernel)
-    for window in windows:
-        outer, inner, access = window.outer, window.inner, window.access
-        name = edit.fresh(re.sub(r"(?i)_?ptr$", "", window.tensor).lower() + "_desc")
-        axes = [*window.stacks, outer, replace(inner, stride=_ONE)]
-        layout = ", ".join(_listed(getattr(axis, part) for axis in axes) for part in ("extent", "stride", "size"))
-        made = f"{name} = {edit.tl}.make_tensor_descriptor({_address(edit, window)}, {layout})"
-        if window.after and hasattr(window.after, "body"):
-            edit.before(window.after.body[0], made)
-        elif window.after:
-            edit.after(window.after, made)
-        else:
-            edit.before(edit.body[0], made)
-        at, flip = _listed(_offset(edit, axis) for axis in axes), ".T" * window.transposed
-        if access.op == "load":
-            flat = f".reshape({outer.size}, {inner.size})" * bool(window.stacks)
-            edit.replace(access.call, f"{name}.load({at}){flat}{flip}")
-        elif access.value:
-            edit.replace(access.call, f"{name}.store({at}, {edit.of(access.value, ATOM if flip else 0)}{flip})")
-    setup, undo = [], ""
-    if not all(map(_has_allocator, launches)):
+    if not stores and len({window.access.op for window in windows}) < 2:
+        raise NotApplicable("it has no loads to take without the stores")
+    windows = [window for window in windows if stores or window.access.op == "load"]
+    edit.require_own(*(window.access for window in windows))
+    edit.substitute({window.access: _through_descriptor(edit, window) for window in windows})
+    # torch.compile traces neither an address nor an allocator, so it gets the old kernel.
+    edit.require(condition(Kind.EAGER, kernel.table.make("import", data="torch")))
+    edit.require(*(at for window in windows for at in _conditions(kernel, window)))
+    if not all(_has_allocator(at.launch) for at in launches):
         allocator = edit.fresh("descriptor_scratch")
         edit.define(_SCRATCH.format(name=allocator, torch=edit.module("torch")))
         # `triton.set_allocator` sets this variable, but gives no way to put the host program's allocator back.
         variable = edit.constant("ALLOCATOR", f"{edit.module('triton')}.runtime._allocation._allocator")
         token = edit.fresh("allocator_before")
-        setup, undo = [f"{token} = {variable}.set({allocator})"], f"{variable}.reset({token})"
-    edit.guard(launches, lambda host: _condition(edit, host, windows), lambda host: setup, undo)
-    source = without_dead_code(kernel.again(edit.result()))
-    if any(len(kernel.again(source).flow.writes[w.tensor]) > 1 for w in windows if w.after):
-        raise NotApplicable("a pointer argument is advanced for another use")
-    return with_descriptor_loops_unpipelined(kernel.again(source))
+        for launch in launches:
+            edit.when_guarded(launch, f"{token} = {variable}.set({allocator})", undo=f"{variable}.reset({token})")
+    edit.then(unpipeline_descriptor_loops)
 
 
-def _has_allocator(host: Host) -> bool:
-    block, program = host.kernel.block_of(host.statement), host.kernel.program
-    holder = program.parent[host.statement]
-    if isinstance(holder, ast.Try) and any("._allocator" in ast.unparse(at) for at in program.reach(*holder.finalbody)):
-        return True
-    steps = (step.value for step in block[: block.index(host.statement)] if isinstance(step, ast.Expr))
-    return "triton.set_allocator" in map(program.called, steps)
-
-
-def _listed(values: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, values))}]"
-
-
-def _address(edit: Rewrite, window: Window) -> str:
-    """The polynomial has no types, so where the pointer had 64-bit offsets they are put back."""
-    kernel, rest = edit.kernel, window.base - Polynomial.of(window.tensor)
-    if _is_wide(kernel, window.access.pointer):
-        rest = rest.renamed(
-            lambda atom: atom if atom in kernel.parameters else f"{edit.tl}.cast({atom}, {edit.tl}.int64)"
+def _through_descriptor(edit: Rewrite, window: Window) -> Value:
+    index, table, access = edit.kernel.index, edit.kernel.table, window.access
+    axes = [*window.stacks, window.outer, replace(window.inner, stride=ONE)]
+    layout = [
+        table.make("tuple", *(index.value(getattr(at, part)) for at in axes)) for part in ("extent", "stride", "size")
+    ]
+    base = index.value(window.start + Polynomial.of(window.tensor), access["pointer"].dtype.is_wide)
+    name = edit.text(edit.fresh(re.sub(r"(?i)_?ptr$", "", window.tensor.data.name).lower() + "_desc"))
+    made, place = base.then("make_tensor_descriptor", *layout), _place(edit, window)
+    speller = edit.speller(place)
+    speller.again = [at for at in edit.kernel.function.upstream([made]) if at.op in LOADS]
+    edit.before(place, f"{name.data} = {speller(made)}")
+    # Descriptors take 32-bit offsets.
+    int32, offsets = table.make("import", data="triton.language.int32"), [index.value(axis.offset) for axis in axes]
+    at = table.make(
+        "tuple", *(at if at.dtype.is_index and not at.dtype.is_wide else at.then("cast", int32) for at in offsets)
+    )
+    if access.op == "store":
+        return name.then(
+            "descriptor_store", at, access["value"].then("trans") if window.transposed else access["value"]
         )
-    return f"{window.tensor} + {bracket(str(rest), SUM)}" if rest else window.tensor
+    tile = name.then("descriptor_load", at)
+    tile = tile.then("reshape", table.make("tuple", *layout[2].inputs[-2:])) if window.stacks else tile
+    return tile.then("trans") if window.transposed else tile
 
 
-def _offset(edit: Rewrite, axis: Axis) -> str:
-    """Descriptors take 32-bit offsets."""
-    named = [read for atom in axis.offset.atoms for read in edit.kernel.reads(atom)]
-    is_wide = any(_is_wide(edit.kernel, read) for read in named) or "int64" in str(axis.offset)
-    return f"{edit.tl}.cast({axis.offset}, {edit.tl}.int32)" if is_wide else str(axis.offset)
+def _place(edit: Rewrite, window: Window) -> ast.stmt:
+    """Where to make the descriptor: outside every loop that it can leave, as soon as its parts are known."""
+    kernel, function = edit.kernel, edit.kernel.function
+    parts = [*window.start.atoms, *(atom for axis in (window.outer, window.inner) for atom in axis.extent.atoms)]
+    loops = function.loops_around(window.access)
+    left = [loop.node for loop in takewhile(lambda loop: all(is_invariant(kernel, at, loop) for at in parts), loops)]
+    latest = left[-1] if left else function.statement(edit.nodes(window.access)[0])
+    known = max((function.first.get(part, 0) for part in parts), default=0)
+    block = kernel.body if function.block_of(latest) is kernel.node.body else function.block_of(latest)
+    return next(at for at in block if at is latest or function.span[at][0] > known)
 
 
-def _is_wide(kernel: Kernel, node: ast.expr) -> bool:
-    return any("int64" in ast.unparse(call) for call in kernel.calls("to", "cast") if call in kernel.flow.feeds(node))
+def _has_allocator(launch: Launch) -> bool:
+    program, host = launch.program, launch.host
+    holder = program.parent[launch.statement]
+    if isinstance(holder, ast.Try) and any(
+        getattr(at, "attr", "") == "_allocator" for at in program.reach(*holder.finalbody)
+    ):
+        return True
+    setting = (call for call in host.values("call") if call.inputs[0].data == "triton.set_allocator")
+    return any(host.dominates(host.statement(host.places[call][0]), launch.call) for call in setting)
 
 
-def _can_guard(kernel: Kernel, launches: list[Host], window: Window) -> bool:
+def _can_guard(kernel: Kernel, window: Window) -> bool:
+    operands = {operand for at in _conditions(kernel, window) for operand in at.operands}
     try:
-        return all(_condition(Rewrite(kernel), host, [window]) for host in launches)
+        return all(launch.spell(operand) for launch in Rewrite(kernel).launches() for operand in operands)
     except NotApplicable:
         return False
 
 
-def _condition(edit: Rewrite, host: Host, windows: list[Window]) -> str:
-    # torch.compile traces neither an address nor an allocator, so it gets the old kernel.
-    kernel, tests = edit.kernel, [f"not {edit.module('torch')}.compiler.is_compiling()"]
-
-    def spelt(size: Polynomial) -> str:
-        return bracket(edit.on_host(host, str(size)), PRODUCT)
-
-    for window in windows:
-        tensor, inner = bracket(edit.on_host(host, window.tensor)), window.inner
-        if any(isinstance(at, ast.If | ast.IfExp) for at in kernel.program.ancestors(window.access.call)):
-            tests.append(f"{tensor} is not None")
-        if inner.stride != _ONE:
-            tests.append(f"{edit.on_host(host, str(inner.stride))} == 1")
-        tests.append(f"{tensor}.data_ptr() % 16 == 0")
-        strides = [window.outer.stride, *(stack.stride for stack in window.stacks)]
-        steps = list(strides)
-        for product, factor in (window.base - Polynomial.of(window.tensor)).terms:
-            steps.append(Polynomial(((tuple(atom for atom in product if atom in kernel.parameters), abs(factor)),)))
-        chunked = [step for step in steps if step is steps[0] or step.divided(steps[0]) is None]
-        if inner.limit and window.access.op == "store":
-            chunked.append(inner.limit)
-        # The gate has seen a tile that is a number, and its value here would not follow the knob.
-        if (size := host.given(str(inner.size))) and kernel.program.constant(size) is None:
-            chunked.append(inner.size)
-        tests += [f"{spelt(step)} * {tensor}.element_size() % 16 == 0" for step in chunked]
-        sizes = [axis.limit for axis in (window.outer, inner) if axis.limit] + strides
-        tests += [f"0 < {spelt(size)} <= {LARGEST}" for size in sizes if size.atoms]
-    return " and ".join(tests)
+def _conditions(kernel: Kernel, window: Window) -> list[Condition[Value]]:
+    tensor, inner, value, found = window.tensor, window.inner, kernel.index.value, []
+    region = kernel.function.region(window.access)
+    if region and any(isinstance(at, Branch) and not at.is_exit for at in region.outwards()):
+        found.append(condition(Kind.PRESENT, tensor))
+    if inner.stride != ONE:
+        found.append(condition(Kind.UNIT, value(inner.stride)))
+    found.append(condition(Kind.ALIGNED, tensor))
+    strides = [window.outer.stride, *(stack.stride for stack in window.stacks)]
+    steps = list(strides)
+    for product, factor in window.start.terms.items():
+        steps.append(Polynomial([(tuple(atom for atom in product if atom.op == "parameter"), abs(factor))]))
+    chunked = [step for step in steps if step is steps[0] or step.divided(steps[0]) is None]
+    if inner.limit and window.access.op == "store":
+        chunked.append(inner.limit)
+    # The gate has seen a tile that is a number, and its value here would not follow the knob.
+    tile = inner.size.atom
+    if (
+        tile
+        and tile.op == "parameter"
+        and any((at := launch.given(tile.data.name)) and at.literal is None for launch in kernel.launches)
+    ):
+        chunked.append(inner.size)
+    found += [condition(Kind.WHOLE_CHUNKS, value(step), tensor) for step in chunked]
+    sizes = [axis.limit for axis in (window.outer, inner) if axis.limit] + strides
+    return found + [condition(Kind.WITHIN, value(size), kernel.table.constant(LARGEST)) for size in sizes if size.atoms]

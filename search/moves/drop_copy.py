@@ -1,4 +1,4 @@
-"""Read a transposed tensor where it lies, instead of copying it in every call.
+"""Read a transposed or sliced tensor where it lies, instead of copying it in every call.
 
     w_t = w.t().contiguous()   ->   w_t = w.t()
 
@@ -7,87 +7,104 @@ copy is only loaded from, by kernels that take each of its strides and use them 
 """
 
 import ast
-from collections.abc import Iterator
-from functools import partial
 
-from search.analysis.errors import NotApplicable
-from search.analysis.index import Index
-from search.analysis.kernel import Kernel
-from search.analysis.pointers import pointers_from
-from search.analysis.rewrite import Rewrite
-from search.analysis.route import SIZES, Route
-from search.moves.structural import any_of, structural
-from search.source.program import passed
+from search.ir.buffers import SIZES, Buffer, operator_of, viewed
+from search.ir.errors import NotApplicable
+from search.ir.function import Function
+from search.ir.kernel import Kernel
+from search.ir.launch import Launch
+from search.ir.readers import loads_through, readers
+from search.ir.value import Value, closure
+from search.moves.structural import numbered, structural
+from search.rewrite.rewrite import Rewrite
 
-_TURNS = {"t", "T", "mT", "transpose", "permute"}
-
-
-@structural("drop_copy", "read a transposed tensor in place, without `.contiguous()`", weight=6, retune=True)
-def DROP_COPY(kernel: Kernel) -> Iterator[str]:
-    attempts = []
-    for call in kernel.program.calls:
-        match call:
-            case ast.Call(ast.Attribute(ast.Call(turn) | turn as view, "contiguous"), [], []):
-                if isinstance(turn, ast.Attribute) and turn.attr in _TURNS:
-                    attempts.append(partial(_dropped, kernel, call, view, turn.value))
-    return any_of(attempts, "the host makes no contiguous copy of a transposed tensor")
+Copy = tuple[Function, Value]
 
 
-def _dropped(kernel: Kernel, copy: ast.Call, view: ast.expr, original: ast.expr) -> Iterator[str]:
-    route = Route(kernel, copy)
-    if (readers := route.kernels()) and kernel is not next(iter(readers)):
-        return
-    if not readers or route.asked.keys() - SIZES != {"stride"}:
-        raise NotApplicable(f"the host relies on the layout of the copy on line {copy.lineno}")
-    axes = {node: axis for query in route.asked["stride"] for node, axis in _strides(kernel, query).items()}
-    spent: set[ast.expr | None] = set()
-    for reader, pointer in readers.items():
-        for launch in (launch for launch in reader.launches if launch in route.launches):
-            given = {name: passed(launch.call, reader.function, name) for name in reader.parameters}
-            if ast.unparse(original) in (ast.unparse(value) for value in given.values() if value):
-                raise NotApplicable(f"the launch on line {launch.call.lineno} also gets the original of the copy")
-            _require_strided(reader, pointer, {name: axes[at] for name, at in given.items() if at in axes})
-            spent.update(given.values())
-    if not spent >= axes.keys():
-        raise NotApplicable(f"the host relies on the strides of the copy on line {copy.lineno}")
-    edit = Rewrite(kernel)
-    edit.replace(copy, edit.of(view))
-    yield edit.result()
+def _copies(kernel: Kernel) -> dict[str, Copy]:
+    return numbered("copy", ((host, call) for host, call in kernel.graph.method_calls("contiguous") if _view_in(call)))
 
 
-def _strides(kernel: Kernel, query: ast.expr) -> dict[ast.expr | None, int]:
-    """The expressions that stand for what `.stride` returns here, each with its axis."""
-    program, call = kernel.program, kernel.program.parent[query]
-    found: list[tuple[ast.AST, int | None]]
-    match call, program.parent[call]:
-        case ast.Call(args=[axis]), _:
-            found = [(call, kernel.integer(axis))]
-        case ast.Call(args=[]), ast.Assign([ast.Tuple(targets)]):
-            found = [(target, axis) for axis, target in enumerate(targets)]
-        case _:
-            found = [(call, None)]
-    strides: dict[ast.expr | None, int] = {}
-    for node, number in found:
-        names = [at for at in program.under(kernel.flow.statement(node)) if _is_written(at)]
-        bindings = [program.binding[name] for name in names if node in (name, program.assigned(name))]
-        if number is None or not isinstance(node, ast.expr) or any(len(at.writes) > 1 for at in bindings):
-            raise NotApplicable(f"cannot follow the strides of line {query.lineno}")
-        strides |= dict.fromkeys([read for at in bindings for read in at.reads] if bindings else [node], number)
-    return strides
+def _view_in(copy: Value) -> Value | None:
+    operator = operator_of(copy)
+    return operator.operands[0] if operator and len(operator.operands) == 1 and viewed(operator.operands[0]) else None
 
 
-def _is_written(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+@structural(
+    "drop_copy",
+    "read a transposed or sliced tensor in place, without `.contiguous()`",
+    targets=_copies,
+    otherwise="the host makes no contiguous copy of a transposed or sliced tensor",
+    weight=6,
+    retune=True,
+)
+def DROP_COPY(edit: Rewrite, target: Copy) -> None:
+    kernel, (host, copy) = edit.kernel, target
+    buffer, view = Buffer(kernel.graph, host, copy, alone=False), _view_in(copy)
+    found = readers(kernel, buffer)
+    if not (view and found and kernel is next(iter(found))):
+        raise NotApplicable(
+            f"{'another' if found else 'no'} kernel is the first to read the copy on line {buffer.line}"
+        )
+    if not buffer.asked.keys() - SIZES <= {"stride", "strides"}:
+        raise NotApplicable(f"the host relies on the layout of the copy on line {buffer.line}")
+    launches = {launch.value for launch in buffer.launches}
+    if not all(
+        set(own.users[query]) <= launches for name in ("stride", "strides") for own, query in buffer.asked[name]
+    ):
+        raise NotApplicable(f"the host relies on the strides of the copy on line {buffer.line}")
+    _require_original_kept(host, copy, view, buffer)
+    for reader, pointer in found.items():
+        for launch in (launch for launch in buffer.launches if launch.kernel is reader.node):
+            _require_strided(reader, pointer, _axes(launch, reader, pointer))
+    (call,) = host.places[copy]
+    assert isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)
+    edit.replace(call, edit.of(call.func.value))
 
 
-def _require_strided(kernel: Kernel, pointer: str, axes: dict[str, int]) -> None:
-    """`axes` has the parameters that get a stride."""
-    pointers, index = pointers_from(kernel, pointer), Index(kernel)
-    terms = [product for offset in pointers.offsets for product, _ in index.of(offset).terms]
-    used = sorted({axes[atom] for product in terms for atom in product if atom in axes})
-    if used != list(range(max(len(used), 2))) or any(sum(atom in axes for atom in product) != 1 for product in terms):
-        raise NotApplicable(f"{kernel.name} does not address {pointer} by its strides alone")
-    others = [at.pointer for at in kernel.accesses if at not in pointers.loads] + [at.mask for at in kernel.accesses]
-    strides = {kernel.parameters[name] for name in axes}
-    if strides & kernel.flow.feeding(filter(None, others)):
-        raise NotApplicable(f"{kernel.name} uses the strides of {pointer} for more than its addresses")
+def _require_original_kept(host: Function, copy: Value, view: Value, buffer: Buffer) -> None:
+    """The kernels now read the original, so nothing may write it before they do."""
+    originals = closure([view], lambda value: filter(None, [viewed(value)]))
+    last = max((at.value.id for at in buffer.launches if at.host is host), default=len(host.table.values))
+    for user in (user for original in originals for user in host.users[original] if copy.id < user.id <= last):
+        calls = (
+            host.users[user]
+            if user.op == "attribute" and user.data.endswith("_")
+            else [user] * (user.op in ("launch", "python"))
+        )
+        for call in calls:
+            raise NotApplicable(f"line {host.line(call)} also gets the original of the copy, and may change it")
+
+
+def _axes(launch: Launch, reader: Kernel, pointer: Value) -> dict[Value, int | None]:
+    """The parameters that get one of the tensor's strides."""
+    tensor = launch.given(pointer.data.name)
+    given = {parameter: launch.given(name) for name, parameter in reader.parameters.items()}
+    return {
+        at: value.inputs[1].integer
+        for at, value in given.items()
+        if value and value.op == "stride" and value.inputs[0] is tensor
+    }
+
+
+def _require_strided(kernel: Kernel, pointer: Value, axes: dict[Value, int | None]) -> None:
+    loads, name = loads_through(kernel, pointer), pointer.data.name
+    terms = [product for load in loads for product in _terms(kernel, load["pointer"], pointer)]
+    used = {axes[atom] for product in terms for atom in product if atom in axes}
+    if used != set(range(max(len(used), 2))) or any(sum(atom in axes for atom in product) != 1 for product in terms):
+        raise NotApplicable(f"{kernel.name} does not address {name} by its strides alone")
+    addresses = kernel.function.upstream(load["pointer"] for load in loads)
+    others = closure(
+        kernel.function.roots, lambda value: value.inputs[value in loads :] if value.data != "dtype" else ()
+    )
+    if any(stride in others for stride in axes) or any(
+        at.op in ("floordiv", "mod") and not axes.keys().isdisjoint(at.inputs) for at in addresses
+    ):
+        raise NotApplicable(f"{kernel.name} uses the strides of {name} for more than its addresses")
+
+
+def _terms(kernel: Kernel, address: Value, pointer: Value) -> list[tuple[Value, ...]]:
+    """Of every offset that is added on the way, also where a branch or a loop makes the sum no polynomial."""
+    pointers = closure([address], lambda value: (at for at in value.inputs if pointer in at.bases))
+    steps = (at for value in pointers if value.op in ("add", "sub") for at in value.inputs if at not in pointers)
+    return [product for step in steps for product in kernel.index.of(step).terms]

@@ -6,49 +6,46 @@ The size becomes a constant, so the guard folds at compile time. Valid where a l
 `cdiv(N, BLOCK)` tiles, or where there is one tile.
 """
 
-import ast
-from collections.abc import Iterator
-
-from search.analysis.constants import can_be_constexpr
-from search.analysis.editor import PRODUCT, bracket
-from search.analysis.errors import NotApplicable
-from search.analysis.host import Host, ceiling, hosts
-from search.analysis.index import Bound, Index, is_guarded
-from search.analysis.kernel import Kernel
-from search.analysis.rewrite import Rewrite
+from search.ir.errors import NotApplicable
+from search.ir.index import Bound
+from search.ir.kernel import Kernel
+from search.ir.launch import Launch
+from search.ir.legality import rewritable
 from search.moves.structural import structural
-
-
-def visits_whole_tiles(host: Host, index: Index, bound: Bound, at: ast.AST) -> bool:
-    """Whether the offset is a multiple of the tile that stays below the limit."""
-    kernel = host.kernel
-    for loop in kernel.loops:
-        if kernel.flow.is_inside(at, loop.node) and str(bound.offset) == loop.counter:
-            return (index.of(loop.step), index.of(loop.stop)) == (bound.size, bound.limit) and not index.of(loop.start)
-    number = index.nodes.get(str(bound.offset.divided(bound.size)))
-    tiles = ceiling(host.size_of(bound.limit, index), host.size_of(bound.size, index))
-    return number is not None and host.count(number) == tiles
+from search.rewrite.constants import can_be_constexpr
+from search.rewrite.rewrite import Rewrite
 
 
 @structural("drop_masks", "drop tail masks where the tile divides the size", weight=2)
-def DROP_MASKS(kernel: Kernel) -> Iterator[str]:
-    launches, edit, guards = hosts(kernel), Rewrite(kernel), dict[ast.Compare, str]()
-    for node in kernel.nodes:
-        index = Index(kernel)
-        difference = index.comparison(node)
-        if not (difference and (bound := index.bound(difference))) or is_guarded(kernel, kernel.program.parent[node]):
+def DROP_MASKS(edit: Rewrite) -> None:
+    kernel, index, bounds = edit.kernel, edit.kernel.index, {}
+    launches = rewritable(kernel)
+    for test in kernel.editable("lt", "le"):
+        bound = index.bound_in(test)
+        if not (bound and bound.limit.atoms) or any(index.guarded(user) is test for user in kernel.users(test)):
             continue
-        if bound.offset and not all(visits_whole_tiles(host, index, bound, node) for host in launches):
-            continue
-        if (names := bound.limit.atoms) and all(can_be_constexpr(kernel, name) for name in names):
-            assert isinstance(node, ast.Compare)
-            limit = bracket(str(bound.limit), PRODUCT)
-            guard = f"{limit} % {bracket(str(bound.size))} == 0" if bound.offset else f"{limit} == {bound.size}"
-            guards[node] = guard
-            for name in sorted(names):
-                edit.make_constexpr(name)
-    if not guards:
+        is_even = not bound.offset or all(_visits_whole_tiles(kernel, launch, bound) for launch in launches)
+        if is_even and all(can_be_constexpr(kernel, atom) for atom in bound.limit.atoms):
+            bounds[test] = bound
+    if not bounds:
         raise NotApplicable("no mask compares a whole number of tiles with a size")
-    for mask, guard in guards.items():
-        edit.replace(mask, f"({edit.of(mask)}) | ({guard})")
-    yield edit.result()
+    edit.make_constexpr(*(atom for bound in bounds.values() for atom in bound.limit.atoms))
+    changes = {}
+    for test, bound in bounds.items():
+        limit, size = index.value(bound.limit), index.value(bound.size)
+        divides = (
+            (limit % size).then("eq", 0)
+            if bound.offset
+            else edit.text(edit.static(limit, edit.nodes(test)[0])).then("eq", size)
+        )
+        changes[test] = test | edit.text(edit.static(divides, edit.nodes(test)[0]))
+    edit.substitute(changes)
+
+
+def _visits_whole_tiles(kernel: Kernel, launch: Launch, bound: Bound) -> bool:
+    """Whether the offset is a multiple of the tile that stays below the limit."""
+    number = bound.offset.divided(bound.size)
+    counters = (atom.data.counter for atom in (number.atoms if number else ()) if atom.op == "iteration")
+    tile = next((at for at in counters if kernel.index.of(at) == number), number.atom if number else None)
+    limit, size = (launch.size(kernel.index.value(part)) for part in (bound.limit, bound.size))
+    return tile is not None and launch.count(tile) == launch.ceiling(limit, size)

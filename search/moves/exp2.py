@@ -8,115 +8,98 @@ reader gets the old unit back. With no product's scale to fold into, `exp(a - b)
 scaling each term first would overflow on a mask of -3.4e38. Always valid; results below 2**-126 become 0.
 """
 
-import ast
 import math
-from collections.abc import Iterator
 
-from search.analysis.dtypes import is_index, rounds_to_float32
-from search.analysis.editor import PRODUCT
-from search.analysis.errors import NotApplicable
-from search.analysis.flow import Write
-from search.analysis.kernel import Kernel
-from search.analysis.rewrite import Rewrite
+from search.ir.errors import NotApplicable
+from search.ir.kernel import Kernel
+from search.ir.operations import JOINS, LOADS
+from search.ir.value import Value, closure
 from search.moves.structural import structural
+from search.rewrite.rewrite import Rewrite
 
-_CONSTANTS = {"LOG2E": math.log2(math.e), "LN2": math.log(2)}
 _LARGEST = 2e38
 
 
 @structural("exp2", "use exp2, with the scale folded in", weight=3)
-def EXP2(kernel: Kernel) -> Iterator[str]:
-    calls = [call for call in kernel.calls("exp") if "libdevice" not in kernel.program.called(call)]
-    if not calls:
-        raise NotApplicable("the kernel has no tl.exp")
-    unit, edit = _Unit(kernel), Rewrite(kernel)
-    for call in calls:
-        unit.spread(kernel.operands(call)[0])
-    folds = unit.is_closed() and any(map(kernel.scaled, unit.leaves))
-    for node in reversed(kernel.nodes):
-        if folds and isinstance(node, ast.expr):
-            if node not in unit.carriers and kernel.flow.reaching.get(node, frozenset()) & unit.writes:
-                edit.replace(node, f"{edit.of(node)} * {_constant(edit, 'LN2')}")
-            if node in unit.leaves:
-                edit.replace(node, _scaled(edit, node))
-        if isinstance(node, ast.Call) and node in calls:
-            exponent = kernel.operands(node)[0]
-            edit.replace(node, f"{edit.tl}.exp2({edit.of(exponent) if folds else _scaled(edit, exponent)})")
-    yield edit.result()
-
-
-def _constant(edit: Rewrite, name: str) -> str:
-    return edit.constant(name, f"{edit.tl}.constexpr({_CONSTANTS[name]!r})")
-
-
-def _scaled(edit: Rewrite, node: ast.expr) -> str:
+def EXP2(edit: Rewrite) -> None:
     kernel = edit.kernel
-    if (factors := kernel.scaled(node)) and all(_can_scale(kernel, factor) for factor in factors):
-        tile, scale = factors
-        return f"{edit.of(tile, PRODUCT)} * ({edit.of(scale, PRODUCT)} * {_constant(edit, 'LOG2E')})"
-    return f"{edit.of(node, PRODUCT)} * {_constant(edit, 'LOG2E')}"
+    if not (powers := [value for value in kernel.editable("exp") if not value.data]):
+        raise NotApplicable("the kernel has no tl.exp")
+    log2e = _constant(edit, "LOG2E", math.log2(math.e))
+
+    def scaled(value: Value) -> Value:
+        factors = kernel.scaled(value)
+        is_folded = factors and all(_can_scale(kernel, factor) for factor in factors)
+        return factors[0] * (factors[1] * log2e) if factors and is_folded else value * log2e
+
+    # These change unit together, from the exponents back to the leaves that must be scaled.
+    unit = closure((power["x"] for power in powers), lambda value: (*(_terms(value) or ()), *_joins(kernel, value)))
+    leaves = [value for value in unit if _terms(value) is None]
+    given = {value for value in leaves if value not in kernel.function.places or value.is_static}
+    entering = [
+        (user, value) for value in given for user in kernel.users(value) if user in powers or _takes(user, value, unit)
+    ]
+    leaving = [
+        (user, value)
+        for value in unit
+        if value not in given and not _is_neutral(value)
+        for user in kernel.users(value)
+        if user not in powers and not _takes(user, value, unit) and user.data not in ("dtype", "shape")
+    ]
+    edited = [*(at for at in leaves if at not in given), *(user for user, _ in entering + leaving)]
+    is_closed = all(kernel.can_edit(at) and at in kernel.function.places for at in edited)
+    if is_closed and any(map(kernel.scaled, leaves)) and _can_all_scale(kernel, leaves):
+        changes = {power: power["x"].then("exp2") for power in powers if power["x"] not in given}
+        changes |= {power: (power["x"] * log2e).then("exp2") for power in powers if power["x"] in given}
+        uses = {use: use[1] * log2e for use in entering if use[0] not in powers}
+        uses |= {use: use[1] * _constant(edit, "LN2", math.log(2)) for use in leaving}
+        edit.substitute(changes | {at: scaled(changes.get(at, at)) for at in leaves if at not in given}, uses)
+    else:
+        edit.substitute({power: scaled(power["x"]).then("exp2") for power in powers})
 
 
-def _stays_finite(kernel: Kernel, leaf: ast.expr) -> bool:
-    """A mask of the lowest float, loaded or written out, would become -inf, and a row that it hides would be NaN."""
-    numbers = (at.value for at in kernel.program.reach(leaf) if isinstance(at, ast.Constant))
-    is_loaded = kernel.fed_by(leaf, "load", "descriptor_load", "helper") and not kernel.fed_by(leaf, "dot")
-    return not is_loaded and not any(isinstance(number, float) and number > _LARGEST for number in numbers)
+def _constant(edit: Rewrite, name: str, number: float) -> Value:
+    return edit.text(edit.constant(name, f"{edit.tl}.constexpr({number!r})"))
 
 
-def _can_scale(kernel: Kernel, node: ast.expr) -> bool:
+def _is_neutral(value: Value) -> bool:
+    """Whether it is the same in every unit."""
+    return value.number in (0, math.inf, -math.inf) or (value.op == "full" and _is_neutral(value["value"]))
+
+
+def _terms(value: Value) -> tuple[Value, ...] | None:
+    """The operands whose unit it keeps; None if it is no such operation."""
+    match value.op:
+        case _ if _is_neutral(value):
+            return ()
+        case "add" | "sub" | "neg" | "maximum" | "minimum" | "carried":
+            return value.inputs[:2]
+        case "where" | "choice":
+            return value.inputs[1:]
+        case "expand" | "result" | "max" | "min" if "return_indices" not in value.names:
+            return value.inputs[:1]
+        case "full":
+            return (value["value"],)
+    return None
+
+
+def _joins(kernel: Kernel, value: Value) -> list[Value]:
+    """A variable has one unit, whichever way it gets its value."""
+    is_own = value in kernel.function.first and not (value.is_static or _is_neutral(value))
+    return [user for user in kernel.users(value) if is_own and user.op in JOINS and value in (_terms(user) or ())]
+
+
+def _takes(user: Value, value: Value, unit: dict[Value, None]) -> bool:
+    return user in unit and value in (_terms(user) or ())
+
+
+def _can_scale(kernel: Kernel, value: Value) -> bool:
     """A bare load may be a 16-bit float, which scaling would round, or a float64, for which a scale is too coarse."""
-    return rounds_to_float32(kernel, node) or is_index(kernel, node)
+    return kernel.rounds_to_float32(value) or value.dtype.is_index
 
 
-class _Unit:
-    """The values that change unit together, from the exponents back to the leaves that must be scaled."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
-        self.carriers: set[ast.AST] = set()
-        self.writes: set[Write] = set()
-        self.leaves: set[ast.expr] = set()
-
-    def spread(self, node: ast.expr) -> None:
-        kernel, name = self._kernel, self._kernel.op(node)
-        parts: list[ast.expr] = []
-        match node:
-            case ast.BinOp(left, ast.Add() | ast.Sub(), right):
-                parts = [left, right]
-            case ast.UnaryOp(ast.USub(), value) | ast.Subscript(value):
-                parts = [value]
-            case ast.Call() if name in ("maximum", "minimum", "where"):
-                parts = kernel.positional(node)[-2:]
-            case ast.Call() if name in ("max", "min") and not kernel.is_set(node, "return_indices"):
-                parts = kernel.operands(node)[:1]
-            case ast.Call() if name == "full":
-                parts = list(filter(None, [kernel.operand(node, "value")]))
-            case ast.Call() if name == "zeros" or (name == "float" and "inf" in ast.unparse(node)):
-                pass
-            case ast.Constant(value=0):
-                pass
-            case ast.Name() if (writes := kernel.flow.reaching.get(node)) and all(map(self._terms, writes)):
-                self.carriers.add(node)
-                fresh = writes - self.writes
-                self.writes |= fresh
-                parts = [term for write in fresh for term in self._terms(write)]
-            case _:
-                self.leaves.add(node)
-        for part in parts:
-            self.spread(part)
-
-    def is_closed(self) -> bool:
-        """Whether every reader can tell which unit it gets, and no leaf is too narrow or too large to scale."""
-        kernel = self._kernel
-        for read, writes in kernel.flow.reaching.items():
-            is_other = read not in self.carriers and writes & self.writes
-            if is_other and (not writes <= self.writes or isinstance(getattr(read, "ctx", None), ast.Store)):
-                return False
-        return all(_can_scale(kernel, leaf) and _stays_finite(kernel, leaf) for leaf in self.leaves)
-
-    def _terms(self, write: Write) -> list[ast.expr]:
-        match self._kernel.program.parent[write]:
-            case ast.AugAssign(target, ast.Add() | ast.Sub(), value):
-                return [target, value]
-        return list(filter(None, [self._kernel.program.assigned(write)]))
+def _can_all_scale(kernel: Kernel, leaves: list[Value]) -> bool:
+    """A mask of the lowest float, loaded or written out, would become -inf, and a row that it hides would be NaN."""
+    is_huge = any(_LARGEST < abs(at.number or 0) < math.inf for at in kernel.function.upstream(leaves))
+    is_loaded = any(kernel.follows(at, "helper", *sorted(LOADS)) and not kernel.follows(at, "dot") for at in leaves)
+    return not (is_huge or is_loaded) and all(_can_scale(kernel, leaf) for leaf in leaves)

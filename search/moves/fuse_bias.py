@@ -5,25 +5,28 @@
     tl.load(y_ptr + at)           tl.load(y_ptr + at) + tl.load(bias_ptr + at // PLANE % CHANNELS)
 
 After cuDNN, torch adds the bias in a pass of its own over the whole output, which can cost as much as the convolution.
-Valid where only kernels read the output, and none writes it. `without_bias` is the guard: in any case that it does not
-cover, torch adds the bias and the kernels add zero.
+Valid for a layer or `F.conv2d` and its kin, where only kernels read the output and none writes it. The helper is the
+guard: in any case that it does not cover, torch adds the bias and the kernels add zero.
 """
 
 import ast
 import re
-from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 
-from search.analysis.editor import ATOM, PRODUCT, SUM, bracket
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel
-from search.analysis.pointers import Pointers, pointers_from
-from search.analysis.rewrite import Rewrite
-from search.analysis.route import Route
-from search.moves.structural import any_of, structural
-from search.source.program import Program
+from search.ir.buffers import Buffer, layer_of, operator_of
+from search.ir.errors import NotApplicable
+from search.ir.function import Function
+from search.ir.kernel import Kernel
+from search.ir.readers import loads_through, readers
+from search.ir.value import Value
+from search.moves.structural import numbered, structural
+from search.rewrite.launches import LaunchEdit
+from search.rewrite.rewrite import Rewrite
+from search.source.program import argument
 
-_CONVOLUTION = re.compile(r"torch\.nn\.Conv(Transpose)?[123]d")
+Convolution = tuple[Function, Value]
+
+_CONVOLUTION = re.compile(r"conv_?(?:transpose)?([123])d", re.IGNORECASE)
 _WITHOUT_BIAS = '''\
 def {name}(conv, x):
     """A convolution's output, and the bias that is yet to be added to it, with the elements in a channel."""
@@ -35,112 +38,156 @@ def {name}(conv, x):
     if y.is_contiguous() and y.numel() < 2**31 and bias.is_contiguous() and bias.dtype == y.dtype:
         return y, (bias, y.shape[2:].numel())
     return y.add_(bias.view(-1, *[1] * (y.dim() - 2))), None'''
+_BIAS_APART = '''\
+def {name}(y, bias, sides):
+    """A convolution's output, and the bias that is yet to be added to it, with the elements in a channel."""
+    if bias is None:
+        return y, None
+    is_plain = y.dim() == 2 + sides and y.is_contiguous() and y.numel() < 2**31
+    if is_plain and bias.is_contiguous() and bias.dtype == y.dtype:
+        return y, (bias, y.shape[2:].numel())
+    return y.add_(bias.view(-1, *[1] * sides)), None'''
 
 
-@structural("fuse_bias", "add a torch convolution's bias where a kernel loads its output", weight=8)
-def FUSE_BIAS(kernel: Kernel) -> Iterator[str]:
-    calls = [call for call in kernel.program.calls if _is_convolution(kernel.program, call)]
-    return any_of([partial(_fused, kernel, call) for call in calls], "the host calls no convolution layer of torch")
+def _convolutions(kernel: Kernel) -> dict[str, Convolution]:
+    program = kernel.program
+    made = (
+        at
+        for stores in program.stores.values()
+        for at in stores
+        if (value := program.assigned(at)) and _is_named_so(program.called(value))
+    )
+    names = {at.attr for at in made} | {
+        getattr(at.func, "attr", getattr(at.func, "id", "")) for at in program.calls if _is_named_so(program.called(at))
+    }
+    found = kernel.graph.method_calls(*names)
+    return numbered(
+        "convolution",
+        ((host, call) for host, call in found if _is_named_so(layer_of(host, call)) or _bias_of(host, call)),
+    )
 
 
-def _is_convolution(program: Program, call: ast.Call) -> bool:
-    """`self.layer(x)`, where the class only ever makes that a convolution."""
-    owner = next((at for at in program.ancestors(call) if isinstance(at, ast.ClassDef)), None)
-    match call:
-        case ast.Call(ast.Attribute(ast.Name("self"), layer), [_], []) if owner:
-            named = [at for at in program.under(owner) if isinstance(at, ast.Attribute) and at.attr == layer]
-            made = [program.assigned(at) for at in named if isinstance(at.ctx, ast.Store)]
-            return bool(made) and all(at and _CONVOLUTION.fullmatch(program.called(at)) for at in made)
-    return False
+def _is_named_so(path: str) -> bool:
+    return bool(_CONVOLUTION.fullmatch(path.rpartition(".")[2]))
 
 
-def _fused(kernel: Kernel, convolution: ast.Call) -> Iterator[str]:
-    route, edit = Route(kernel, convolution), Rewrite(kernel)
-    if not (readers := route.kernels()):
-        raise NotApplicable(f"no kernel gets the output of the convolution on line {convolution.lineno}")
-    if kernel is not next(iter(readers)):
-        return
+def _bias_of(host: Function, call: Value) -> ast.expr | None:
+    """For `F.conv2d(x, weight, bias)` and its kin."""
+    operator, (node,) = operator_of(call), host.places[call]
+    is_function = operator and call.inputs[0].op == "import" and _is_named_so(operator.name)
+    bias = argument(node, "bias", 2) if is_function and isinstance(node, ast.Call) else None
+    return bias if bias and host.value[bias].op != "constant" else None
+
+
+@structural(
+    "fuse_bias",
+    "add a torch convolution's bias where a kernel loads its output",
+    targets=_convolutions,
+    otherwise="the host calls no convolution of torch's that has a bias",
+    weight=8,
+)
+def FUSE_BIAS(edit: Rewrite, convolution: Convolution) -> None:
+    kernel, (host, output) = edit.kernel, convolution
+    buffer = Buffer(kernel.graph, host, output)
+    found = readers(kernel, buffer)
+    if not (found and kernel is next(iter(found))):
+        raise NotApplicable(
+            f"{'another' if found else 'no'} kernel is the first to read the convolution on line {buffer.line}"
+        )
     pending, bias, plane = map(edit.fresh, ("conv_bias", "channel_bias", "plane"))
-    bias_ptr, channels, size = map(edit.fresh, ("conv_bias_ptr", "CHANNELS", "PLANE"))
-    _split(edit, convolution, pending)
-    for function in (function for function in route.functions if not kernel.program.is_kernel(function)):
+    names = [edit.fresh(name) for name in ("conv_bias_ptr", "CHANNELS", "PLANE")]
+    _split(edit, host, output, pending)
+    for function in (function for function in buffer.functions if not kernel.program.is_kernel(function)):
         edit.append_parameter(function, f"{pending}=None")
-    for call in route.calls:
+    for call in buffer.calls:
         edit.set_keyword(call, pending, pending)
-    for launch, tensor in route.launches.items():
-        nothing = f"({edit.of(tensor, ATOM)}.new_zeros(1), 1)"
-        edit.before(_own_statement(kernel, launch.call), f"{bias}, {plane} = {pending} or {nothing}")
-        for name, value in ((bias_ptr, bias), (channels, f"{bias}.numel()"), (size, plane)):
+    for launch in buffer.launches:
+        own, tensor = LaunchEdit(edit, edit.names, launch), buffer.functions[launch.kernel]
+        _own_statement(launch.host, launch.call)
+        own.before(f"{bias}, {plane} = {pending} or ({own.argument(tensor)}.new_zeros(1), 1)")
+        for name, value in zip(names, (bias, f"{bias}.numel()", plane), strict=True):
             edit.set_keyword(launch.call, name, value)
-    for reader, pointer in readers.items():
-        if not (reader.is_only_launched() and route.launches.keys() >= set(reader.launches)):
+    for reader, pointer in found.items():
+        if not (
+            reader.is_only_launched() and {at.call for at in reader.launches} <= {at.call for at in buffer.launches}
+        ):
             raise NotApplicable(f"{reader.name} is also launched on other tensors")
-        for name in (bias_ptr, channels, size):
-            edit.add_parameter(name, constexpr=name != bias_ptr, function=reader.function)
-        pointers = pointers_from(reader, pointer)
-        offset_of = _Offsets(edit, reader, pointers)
-        for load in pointers.loads:
-            address = f"{bias_ptr} + {bracket(offset_of(load.pointer), PRODUCT)} // {size} % {channels}"
-            masked = f", mask={edit.of(load.mask)}, other=0.0" if load.mask else ""
-            edit.replace(load.call, f"{edit.of(load.call)} + {edit.tl}.load({address}{masked})")
-    yield edit.result()
+        inner = edit.within(reader)
+        for name in names:
+            inner.add_parameter(name, constexpr=name != names[0])
+        offsets, (biases, channels, size) = _Offsets(inner, pointer), map(edit.text, names)
+        changes = {}
+        for load in loads_through(reader, pointer):
+            masked = {"mask": load["mask"], "other": load.table.constant(0.0)} if "mask" in load.names else {}
+            changes[load] = load + (biases + offsets.of(load["pointer"]) // size % channels).then("load", **masked)
+        inner.substitute(changes)
 
 
-def _split(edit: Rewrite, convolution: ast.Call, pending: str) -> None:
-    name, statement = edit.fresh("without_bias"), _own_statement(edit.kernel, convolution)
-    edit.define(_WITHOUT_BIAS.format(name=name, torch=edit.module("torch")).replace("    ", edit.unit))
-    call = f"{name}({edit.of(convolution.func)}, {edit.of(convolution.args[0])})"
+class _Offsets:
+    """How far into its tensor a pointer is. One that a loop or a branch sets gets a twin for that distance."""
+
+    def __init__(self, edit: Rewrite, parameter: Value) -> None:
+        self._edit, self._parameter = edit, parameter
+        self._twins: dict[Value, Value] = {}
+
+    def of(self, pointer: Value) -> Value:
+        match pointer:
+            case Value("add" | "sub", (left, right)):
+                base, step = (left, right) if self._parameter in left.bases else (right, left)
+                return step if base is self._parameter and pointer.op == "add" else self.of(base).then(pointer.op, step)
+            case Value("expand", (inner,)):
+                return pointer.with_inputs([self.of(inner)])
+            case Value("carried" | "choice"):
+                return self._twins.get(pointer) or self._twin(pointer)
+            case Value(_, (inner, *_)):
+                return self.of(inner)
+        return pointer.table.constant(0)
+
+    def _twin(self, join: Value) -> Value:
+        edit, edges = self._edit, self._edit.kernel.function.edges.get(join, [])[:2]
+        edit.require_own(join)
+        if not edges:
+            return join.with_inputs([join.inputs[0], *map(self.of, join.inputs[1:])])
+        twin = self._twins[join] = edit.text(edit.fresh(f"{edges[0].name}_offset"))
+        for edge in edges:
+            others = {
+                at
+                for at in edit.kernel.function.upstream([edge.value])
+                if at.op == "carried" and self._parameter in at.bases
+            }
+            if edge.block == "body" and any(at is not join and at.data is join.data for at in others):
+                raise NotApplicable(f"{edge.name} is set from another pointer that its loop changes")
+            edit.rejoin(replace(edge, name=twin.data), self.of(edge.value))
+        return twin
+
+
+def _split(edit: Rewrite, host: Function, output: Value, pending: str) -> None:
+    (call,) = host.places[output]
+    assert isinstance(call, ast.Call)
+    statement, bias = _own_statement(host, call), _bias_of(host, output)
+    name, template = (edit.fresh("bias_apart"), _BIAS_APART) if bias else (edit.fresh("without_bias"), _WITHOUT_BIAS)
+    edit.define(template.format(name=name, torch=edit.module("torch")).replace("    ", edit.unit))
+    if bias:
+        given = edit.of(bias)
+        edit.replace(bias, "None")
+        split = f"{name}({edit.of(call)}, {given}, {output.inputs[0].data[-2]})"
+    else:
+        split = f"{name}({edit.of(call.func)}, {edit.of([*call.args, *(at.value for at in call.keywords)][0])})"
     match statement:
-        case ast.Assign([target], value) if value is convolution:
+        case ast.Assign([target], value) if value is call:
             edit.replace(target, f"{edit.of(target)}, {pending}")
-            edit.replace(convolution, call)
+            edit.replace(call, split)
         case _:
-            edit.before(statement, f"{(output := edit.fresh('convolved'))}, {pending} = {call}")
-            edit.replace(convolution, output)
+            edit.before(statement, f"{(named := edit.fresh('convolved'))}, {pending} = {split}")
+            edit.replace(call, named)
 
 
-def _own_statement(kernel: Kernel, call: ast.Call) -> ast.stmt:
+def _own_statement(host: Function, call: ast.Call) -> ast.stmt:
     """The statement that a call is in, provided that the call is made once whenever that runs."""
-    program, statement = kernel.program, kernel.flow.statement(call)
+    program, statement = host.program, host.statement(call)
     around = [at for at in program.ancestors(call) if program.holds(statement, at)]
     if not all(
         isinstance(at, ast.Assign | ast.Return | ast.Expr | ast.Call | ast.keyword | ast.Attribute) for at in around
     ):
         raise NotApplicable(f"the call on line {call.lineno} is part of a larger statement")
     return statement
-
-
-class _Offsets:
-    """Spells how far into the tensor a pointer is. Each variable that holds one gets a twin for that distance."""
-
-    def __init__(self, edit: Rewrite, kernel: Kernel, pointers: Pointers) -> None:
-        self._edit, self._pointers = edit, pointers
-        parameter, *variables = pointers.writes
-        for repeated in pointers.offsets + [load.mask for load in pointers.loads if load.mask]:
-            if kernel.has_effect(repeated) or not pointers.nodes.isdisjoint(ast.walk(repeated)):
-                raise NotApplicable(f"the address or mask on line {repeated.lineno} cannot be computed twice")
-        names = dict.fromkeys(write.id for write in variables if isinstance(write, ast.Name))
-        self._twins = {name: edit.fresh(f"{name}_offset") for name in names}
-        if twin := self._twins.get(getattr(parameter, "arg", "")):
-            edit.before(kernel.body[0], f"{twin} = 0")
-        for write in variables:
-            match statement := kernel.flow.statement(write):
-                case ast.Assign([ast.Name(name)], value):
-                    edit.before(statement, f"{self._twins[name]} = {self(value)}")
-                case ast.AugAssign(ast.Name(name), operator, step):
-                    edit.before(statement, f"{self._twins[name]} {_sign(operator)}= {edit.of(step)}")
-
-    def __call__(self, pointer: ast.expr) -> str:
-        match pointer:
-            case ast.BinOp(left, operator, right):
-                base, step = (left, right) if left in self._pointers.nodes else (right, left)
-                if self(base) == "0" and isinstance(operator, ast.Add):
-                    return self._edit.of(step)
-                return f"{bracket(self(base), SUM)} {_sign(operator)} {self._edit.of(step, PRODUCT)}"
-            case ast.Subscript(value):
-                return bracket(self(value)) + ast.unparse(ast.Subscript(ast.Name(""), pointer.slice))
-        return self._twins.get(ast.unparse(pointer), "0")
-
-
-def _sign(operator: ast.operator) -> str:
-    return "+" if isinstance(operator, ast.Add) else "-"

@@ -5,26 +5,20 @@
 Valid where the program id feeds pointers. Block pointers and descriptors take 32-bit offsets.
 """
 
-from collections.abc import Iterator
-
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel
-from search.analysis.rewrite import Rewrite
+from search.ir.errors import NotApplicable
 from search.moves.structural import structural
+from search.rewrite.rewrite import Rewrite
 
 
 @structural("int64", "compute offsets in 64 bits", weight=0.1)
-def INT64(kernel: Kernel) -> Iterator[str]:
-    if kernel.calls("make_block_ptr", "descriptor_load", "descriptor_store"):
+def INT64(edit: Rewrite) -> None:
+    kernel = edit.kernel
+    if kernel.values("make_block_ptr", "descriptor_load", "descriptor_store"):
         raise NotApplicable("block pointers and descriptors take 32-bit offsets")
-    edit, flow = Rewrite(kernel), kernel.flow
-    addressing = flow.feeding(access.pointer for access in kernel.accesses)
-    widened = {
-        flow.resolve(kernel.operands(call)[0]) for call in kernel.calls("to", "cast") if "int64" in edit.of(call)
-    }
-    narrow = [call for call in kernel.program_ids() if call in addressing and call not in widened]
+    addressing = kernel.function.upstream(access["pointer"] for access in kernel.accesses)
+    ids = [value for value in kernel.editable("program_id") if value in addressing]
+    narrow = [at for at in ids if not all(user.op == "cast" and user.dtype.is_wide for user in kernel.users(at))]
     if not narrow:
         raise NotApplicable("no 32-bit program id feeds a pointer")
-    for call in narrow:
-        edit.replace(call, f"{edit.of(call)}.to({edit.tl}.int64)")
-    yield edit.result()
+    int64 = kernel.table.make("import", data="triton.language.int64")
+    edit.substitute({value: value.then("cast", int64) for value in narrow})

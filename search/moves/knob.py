@@ -12,10 +12,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from search.analysis.errors import NotApplicable
-from search.moves.move import Move, Variant
+from search.ir.errors import NotApplicable
+from search.ir.kernel import multiplying
+from search.moves.action import KNOBS, Action
+from search.moves.move import Move
 from search.moves.pin_config import PIN_CONFIG
-from search.source.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, with_knobs
+from search.sites.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, sites_by_key, with_knobs
 
 # A thread has 255 registers. Past this the tile spills, and ptxas takes many seconds to say so. A product's operands
 # stay in shared memory, so its tiles may be larger.
@@ -32,7 +34,7 @@ def as_it_is(site: Site) -> Site:
 
 
 def tunable(source: str, kind: Kind | None = None, narrow: Narrow = as_it_is) -> list[Site]:
-    if PIN_CONFIG.variants(source):
+    if PIN_CONFIG.actions(source):
         raise NotApplicable("an autotuner chooses the knobs; pin_config comes first")
     found = [narrow(site) for site in sites(source) if site.choices and kind in (None, site.kind)]
     if not found:
@@ -61,8 +63,10 @@ def neighbours(site: Site) -> list[Value]:
 
 def fits(source: str, changes: Mapping[str, Value]) -> bool:
     """False where a change makes some kernel's largest tile far too big for its threads."""
+    if all(sites_by_key(source)[key].kind not in ("tile", "num_warps") for key in changes):
+        return True
     before, after = _loads(source, {}), _loads(source, changes)
-    most = _MAX_WITH_DOT if "dot(" in source else _MAX_ELEMENTS_PER_THREAD
+    most = _MAX_WITH_DOT if multiplying(source) else _MAX_ELEMENTS_PER_THREAD
     return all(load <= max(most, before[kernel]) for kernel, load in after.items())
 
 
@@ -100,19 +104,26 @@ def _trade(of_kind: Tunable) -> Iterator[dict[str, Value]]:
                     yield {first.key: first.value * factor, second.key: second.value // factor}
 
 
+def setting(move: str, source: str, values: Mapping[str, Value]) -> Action:
+    """The action that gives a file's knobs these values."""
+    owners = {sites_by_key(source)[key].kernel for key in values}
+    return Action(move, owners.pop() if len(owners) == 1 else "", KNOBS, tuple(values.items()))
+
+
+def set_knobs(source: str, action: Action) -> str:
+    known = sites_by_key(source)
+    if closed := [key for key in action.knobs if key not in known or not known[key].choices]:
+        raise NotApplicable(f"the file has no knob called {closed[0]} that can change")
+    return with_knobs(source, action.knobs)
+
+
 def knob_moves(narrow: Narrow = as_it_is) -> list[Move]:
     def move(name: str, summary: str, changes: Callable[[Tunable], Iterator[dict[str, Value]]], weight: int) -> Move:
-        def apply(source: str, most: int | None = None) -> list[str]:
-            by_key = {site.key: site for site in sites(source)}
+        def plan(source: str) -> Iterator[Action]:
             every = changes(lambda kind: tunable(source, kind, narrow))
-            fitting = list(itertools.islice(filter(partial(fits, source), every), most))
-            changed = [[by_key[key] for key in change] for change in fitting]
-            return [
-                Variant.of(with_knobs(source, change), where[0].kernel, where, list(change.values()))
-                for change, where in zip(fitting, changed, strict=True)
-            ]
+            return (setting(name, source, change) for change in every if fits(source, change))
 
-        return Move(name, summary, apply, weight, probe=partial(apply, most=1))
+        return Move(name, summary, plan, set_knobs, weight)
 
     return [
         move("tile", "change a tile size", partial(_step, "tile"), 3),

@@ -1,50 +1,51 @@
-"""What a move is: a pure function from source to sources."""
+"""What a move is: the actions that it can take on a file, and the file that each of them gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
-from search.analysis.errors import NotApplicable
-from search.source.sites import Site, Value
-
-
-class Variant(str):
-    """A source that knows what was changed to make it, so that a sampler can favour what takes the time."""
-
-    kernel: str
-    sites: Sequence[Site]
-    values: Sequence[Value]
-    """The sites' new values."""
-
-    @staticmethod
-    def of(source: str, kernel: str, sites: Sequence[Site] = (), values: Sequence[Value] = ()) -> "Variant":
-        variant = Variant(source)
-        variant.kernel, variant.sites, variant.values = kernel, sites, values
-        return variant
+from search.ir.errors import NotApplicable
+from search.moves.action import Action
 
 
 @dataclass(frozen=True)
 class Move:
     name: str
     summary: str
-    apply: Callable[[str], Sequence[str]]
+    plan: Callable[[str], Iterable[Action]]
+    """If there is none, it raises `NotApplicable` with the reason."""
+    take: Callable[[str, Action], str]
+    """The action may come from another file. It raises `NotApplicable` if it is not legal on this one."""
     weight: float = 1.0
     """How often to try it before the run has learned anything."""
     structural: bool = False
     retune: bool = False
     """Whether it often pays only once the knobs are tuned again."""
     lossy: bool = False
-    probe: Callable[[str], Sequence[str]] | None = None
-    """As `apply`, but it stops at the first variant."""
 
-    def variants(self, source: str) -> Sequence[str]:
-        try:
-            return self.apply(source)
-        except NotApplicable:
-            return ()
+    def actions(self, source: str) -> Sequence[Action]:
+        return _actions(self, source)
+
+    def variants(self, source: str) -> list[str]:
+        """The files that its actions give."""
+        found: dict[str, None] = {}
+        for action in self.actions(source):
+            with suppress(NotApplicable):
+                found[self.take(source, action)] = None
+        return [variant for variant in found if variant != source]
 
     def why_not(self, source: str) -> str:
         """Empty if it applies."""
         try:
-            return "" if (self.probe or self.apply)(source) else "it finds no change to make that fits on a GPU"
+            return "" if next(iter(self.plan(source)), None) else "it finds no change to make that fits on a GPU"
         except NotApplicable as reason:
             return str(reason)
+
+
+@lru_cache(maxsize=1024)
+def _actions(move: Move, source: str) -> tuple[Action, ...]:
+    try:
+        return tuple(move.plan(source))
+    except NotApplicable:
+        return ()

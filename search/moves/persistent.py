@@ -7,108 +7,118 @@ Valid where programs do not wait for one another. The loop lets one tile's store
 """
 
 import ast
-from collections.abc import Iterator
 
-from search.analysis.editor import ATOM, PRODUCT, bracket
-from search.analysis.errors import NotApplicable
-from search.analysis.host import Host, hosts
-from search.analysis.kernel import Kernel
-from search.analysis.rewrite import Rewrite, host_cdiv
-from search.moves.hoist import hoisted
-from search.moves.loop_settings import with_descriptor_loops_unpipelined
-from search.moves.structural import structural
+from search.ir.errors import NotApplicable
+from search.ir.function import Loop
+from search.ir.kernel import Kernel
+from search.ir.legality import require_independent_programs, rewritable
+from search.moves.hoist import hoist
+from search.moves.loop_settings import unpipeline_descriptor_loops
+from search.moves.structural import Choices, structural
+from search.rewrite.editor import ATOM, PRODUCT, bracket
+from search.rewrite.launches import LaunchEdit
+from search.rewrite.printing import host_cdiv
+from search.rewrite.rewrite import Rewrite
 
 
-@structural("persistent", "loop over the tiles on a grid sized from the SM count", weight=2, retune=True)
-def PERSISTENT(kernel: Kernel) -> Iterator[str]:
-    # A matrix kernel's shared memory fills an SM; a streaming one needs many programs there to keep loads in flight.
-    for per_sm in (1, 2) if kernel.calls("dot") else (4, 16):
-        wrap = _Wrap(kernel)
-        edit, tile, counts = wrap.edit, wrap.tile, wrap.counts
-        tl, cuda = edit.tl, f"{edit.module('torch')}.cuda"
-        sms = edit.constant(
-            "SMS", f"{cuda}.get_device_properties().multi_processor_count if {cuda}.is_available() else 1"
-        )
-        wrap.loop(f"for {tile} in {tl}.range({tl}.program_id(0), {' * '.join(counts)}, {tl}.num_programs(0)):")
-        for host in hosts(kernel):
-            edit.set_grid(host, [f"min({wrap.pass_counts(host)}, {per_sm} * {sms})"])
-        yield wrap.result()
+def _programs_per_sm(kernel: Kernel) -> Choices:
+    """A matrix kernel's shared memory fills an SM; a streaming one needs many programs to keep loads in flight."""
+    return {"programs_per_sm": (1, 2) if kernel.values("dot") else (4, 16)}
+
+
+@structural(
+    "persistent",
+    "loop over the tiles on a grid sized from the SM count",
+    arguments=_programs_per_sm,
+    weight=2,
+    retune=True,
+)
+def PERSISTENT(edit: Rewrite, programs_per_sm: int) -> None:
+    wrap = _Wrap(edit)
+    tl, cuda = edit.tl, f"{edit.module('torch')}.cuda"
+    sms = edit.constant("SMS", f"{cuda}.get_device_properties().multi_processor_count if {cuda}.is_available() else 1")
+    wrap.loop(f"for {wrap.tile} in {tl}.range({tl}.program_id(0), {' * '.join(wrap.counts)}, {tl}.num_programs(0)):")
+    for launch in edit.launches():
+        launch.set_grid([f"min({wrap.pass_counts(launch)}, {programs_per_sm} * {sms})"])
 
 
 @structural("tile_run", "give each program a run of neighbouring tiles", retune=True)
-def TILE_RUN(kernel: Kernel) -> Iterator[str]:
-    wrap = _Wrap(kernel)
-    edit, counts = wrap.edit, wrap.counts
+def TILE_RUN(edit: Rewrite) -> None:
+    wrap = _Wrap(edit)
     tl, run = edit.tl, edit.fresh("RUN")
-    last = f"{tl}.minimum(({tl}.program_id(0) + 1) * {run}, {' * '.join(counts)})"
+    last = f"{tl}.minimum(({tl}.program_id(0) + 1) * {run}, {' * '.join(wrap.counts)})"
     wrap.loop(f"for {wrap.tile} in {tl}.range({tl}.program_id(0) * {run}, {last}):")
     edit.add_parameter(run, constexpr=True)
-    for host in hosts(kernel):
-        total = wrap.pass_counts(host)
-        edit.before(host.statement, f"{run} = 4")
-        edit.set_grid(host, [host_cdiv(total, run)])
-        edit.pass_value(host, run, run)
-    yield wrap.result()
+    for launch in edit.launches():
+        total = wrap.pass_counts(launch)
+        launch.before(f"{run} = 4")
+        launch.set_grid([host_cdiv(total, run)])
+        launch.pass_value(run, run)
+
+
+def _shares_out_tiles(kernel: Kernel, loop: Loop) -> bool:
+    """Whether it strides by the grid, or runs from `pid * RUN` to at most `(pid + 1) * RUN`."""
+    start, stop, step = loop.bounds
+    runs = (
+        run for first, run in (start.pairs() if start.op == "mul" else ()) if first.op == "program_id" and run.is_static
+    )
+    ends = {kernel.index.of(start + run) for run in runs}
+    is_run = stop.op == "minimum" and any(
+        kernel.index.of(end) in ends and kernel.is_fixed(last) for end, last in stop.pairs()
+    )
+    return kernel.follows(step, "num_programs") or (is_run and step.literal == 1 and not kernel.carried(loop))
 
 
 class _Wrap:
     """Puts the kernel's body in a loop whose counter stands for the old program id, axis 0 varying fastest."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        ranks = {len(host.grid) for host in hosts(kernel)}
-        axes = {kernel.axis(call) for call in kernel.calls("program_id", "num_programs")}
+    def __init__(self, edit: Rewrite) -> None:
+        kernel = self.kernel = edit.kernel
+        self.edit = edit
+        ranks = {len(launch.grid) for launch in rewritable(kernel)}
+        self._ids = kernel.function.written("program_id", "num_programs")
+        axes = {value["axis"].integer for value in self._ids}
         if len(ranks) > 1 or not axes or not axes <= set(range(max(ranks))):
             raise NotApplicable("the grids and the program ids do not have the same axes")
-        if any(
-            kernel.calls("program_id", within=loop.call) or kernel.fed_by(loop.step, "num_programs")
-            for loop in kernel.loops
-        ):
+        if any(_shares_out_tiles(kernel, loop) for loop in kernel.loops):
             raise NotApplicable("each program loops over its share of the tiles already")
-        if kernel.calls("atomic_cas", "atomic_xchg"):
-            raise NotApplicable("its programs may wait for one another")
-        helpers = set(kernel.program.bodies(kernel.function)) - set(kernel.nodes)
-        if any(kernel.op(node) in ("program_id", "num_programs") for node in helpers):
-            raise NotApplicable("a helper reads the program id")
-        self.kernel, self.edit = kernel, Rewrite(kernel)
-        self.tile = self.edit.fresh("tile")
-        self.counts = [self.edit.fresh(f"tiles_{axis}") for axis in range(max(ranks))]
+        require_independent_programs(kernel)
+        edit.require_own(*self._ids)
+        self.tile = edit.fresh("tile")
+        self.counts = [edit.fresh(f"tiles_{axis}") for axis in range(max(ranks))]
 
     def loop(self, header: str) -> None:
-        kernel, edit = self.kernel, self.edit
+        kernel, edit, program = self.kernel, self.edit, self.kernel.program
         copies = []
-        for axis, count in enumerate(self.counts):
+        for value in sorted(self._ids, key=lambda value: value["axis"].literal):
+            axis, nodes = value["axis"].literal, edit.nodes(value)
             place = f"{self.tile} // {bracket(' * '.join(self.counts[:axis]), PRODUCT + 1)}" if axis else self.tile
-            place += f" % {count}" * (axis + 1 < len(self.counts))
-            if kernel.program_ids(axis) and not (place == self.tile and self._is_named(kernel.program_ids(axis))):
+            place += f" % {self.counts[axis]}" * (axis + 1 < len(self.counts))
+            if value.op == "num_programs":
+                place = self.counts[axis]
+            elif place != self.tile or not all(isinstance(program.parent[node], ast.Assign) for node in nodes):
                 copies.append(f"{(name := edit.fresh(f'pid_{axis}'))} = {place}")
                 place = name
-            for call in kernel.calls("program_id", "num_programs"):
-                if kernel.axis(call) == axis:
-                    edit.replace(call, place if kernel.op(call) == "program_id" else count)
+            for node in nodes:
+                edit.replace(node, place)
         # An argument that the body advances must start afresh for each tile.
-        for name in (name for name in kernel.parameters if len(kernel.flow.writes[name]) > 1):
-            copy = edit.fresh(f"{name}_tile")
-            copies.append(f"{copy} = {name}")
-            for node in kernel.nodes:
-                if isinstance(node, ast.Name) and node.id == name:
-                    edit.replace(node, copy)
-        edit.replace_block(edit.body, edit.nested(header, "\n".join([*copies, self._without_returns(edit.body)])))
-        for name in self.counts:
-            edit.add_parameter(name)
+        for binding in (program.binding[at.data.node] for at in kernel.parameters.values()):
+            if len(binding.writes) > 1:
+                copies.append(f"{(copy := edit.fresh(f'{binding.name}_tile'))} = {binding.name}")
+                for name_node in (at for at in (*binding.reads, *binding.writes) if isinstance(at, ast.Name)):
+                    edit.replace(name_node, copy)
+        edit.replace_block(kernel.body, edit.nested(header, "\n".join([*copies, self._without_returns(kernel.body)])))
+        for count in self.counts:
+            edit.add_parameter(count)
+        edit.then(hoist)
+        edit.then(unpipeline_descriptor_loops)
 
-    def pass_counts(self, host: Host) -> str:
+    def pass_counts(self, launch: LaunchEdit) -> str:
         """Hand the old grid's sizes to the kernel. Returns their product, in the host's terms."""
-        sizes = [self.edit.named_on_host(host, *pair) for pair in zip(self.counts, self.edit.grid(host), strict=True)]
+        sizes = [launch.named(*pair) for pair in zip(self.counts, launch.grid(), strict=True)]
         for name, size in zip(self.counts, sizes, strict=True):
-            self.edit.pass_value(host, name, size)
+            launch.pass_value(name, size)
         return " * ".join(sizes)
-
-    def result(self) -> str:
-        source = hoisted(self.kernel.again(self.edit.result()), "load", "make_tensor_descriptor")
-        return with_descriptor_loops_unpipelined(self.kernel.again(source))
-
-    def _is_named(self, calls: list[ast.Call]) -> bool:
-        return all(isinstance(self.kernel.program.parent[call], ast.Assign) for call in calls)
 
     def _without_returns(self, body: list[ast.stmt]) -> str:
         """Triton allows no `return` in a loop, so what follows one goes under the opposite condition."""

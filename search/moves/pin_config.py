@@ -13,15 +13,15 @@ bred from that seed then holds only for the calls on which it was tested.
 """
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeGuard
 
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel, kernels
-from search.analysis.rewrite import Rewrite
-from search.analysis.tidy import with_long_lines_broken
-from search.moves.structural import structural
+from search.ir.errors import NotApplicable
+from search.ir.kernel import Kernel, kernels
+from search.moves.structural import numbered, structural
+from search.rewrite.lines import with_long_lines_broken
+from search.rewrite.rewrite import Rewrite
 from search.source.edits import Edit
 from search.source.program import argument
 
@@ -29,23 +29,30 @@ _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _NOTE = "# Its configs were ruled out call by call, so these settings hold only for calls that they were tested on."
 
 
-def _pin(kernel: Kernel) -> Iterator[str]:
-    autotune, listed = _autotuner(kernel)
-    configs = [config for config in kernel.program.configs(kernel.function) if _is_written_out(kernel, config)]
-    for config in configs:
-        if (values := _values(config)) is not None and kernel.is_only_launched():
-            yield _at_launches(kernel, autotune, {name: kernel.text.of(value) for name, value in values.items()})
-        elif len(configs) > 1:
-            yield kernel.text.apply([kernel.text.replace(listed, f"[{kernel.text.of(config)}]")])
+def _configs(kernel: Kernel) -> dict[str, ast.Call]:
+    _autotuner(kernel)
+    configs = [config for config in kernel.program.configs(kernel.node) if _is_written_out(kernel, config)]
     if not configs:
         raise NotApplicable("the autotuner's configs are computed; a run reads them from the imported file")
+    return numbered(
+        "config", (at for at in configs if configs[1:] or (_values(at) is not None and kernel.is_only_launched()))
+    )
+
+
+def _pin(edit: Rewrite, config: ast.Call) -> None:
+    kernel, (autotune, listed) = edit.kernel, _autotuner(edit.kernel)
+    if (values := _values(config)) is not None and kernel.is_only_launched():
+        _at_launches(edit, autotune, {name: kernel.text.of(value) for name, value in values.items()})
+    else:
+        edit.replace(listed, f"[{kernel.text.of(config)}]")
 
 
 def pinned(kernel: Kernel, number: int, keywords: Mapping[str, object] | None) -> str:
     """Pinned to a config that was read from the imported file. Without `keywords` it stays in the autotuner."""
     autotune, listed = _autotuner(kernel)
     if keywords is not None and kernel.is_only_launched():
-        return _at_launches(kernel, autotune, {name: repr(value) for name, value in keywords.items()})
+        _at_launches(edit := Rewrite(kernel), autotune, {name: repr(value) for name, value in keywords.items()})
+        return with_long_lines_broken(edit.result(), kernel.text.source)
     chosen = kernel.text.of(listed.elts[number]) if _is_display(listed) else f"list({kernel.text.of(listed)})[{number}]"
     return kernel.text.apply([kernel.text.replace(listed, f"[{chosen}]")])
 
@@ -53,25 +60,25 @@ def pinned(kernel: Kernel, number: int, keywords: Mapping[str, object] | None) -
 def chooses_by_call(source: str) -> bool:
     """Whether an autotuner may rule a config out for some calls: by a prune, or by a `tl.static_assert` that fails."""
     try:
-        tuned = [kernel for kernel in kernels(source) if kernel.program.wrapper(kernel.function, "autotune")]
+        tuned = [kernel for kernel in kernels(source) if kernel.program.wrapper(kernel.node, "autotune")]
     except NotApplicable:
         return False
     return any(map(_chooses_by_call, tuned))
 
 
 def _chooses_by_call(kernel: Kernel) -> bool:
-    program, autotune = kernel.program, kernel.program.wrapper(kernel.function, "autotune")
+    autotune = kernel.program.wrapper(kernel.node, "autotune")
     if autotune and any(keyword.arg is None for keyword in autotune.keywords):
         return True
     match rules := prune_rules(kernel):
         case ast.Dict(keys) if all(getattr(key, "value", "") in ("perf_model", "top_k") for key in keys):
             rules = None
-    return bool(rules) or any(kernel.op(node) == "static_assert" for node in program.bodies(kernel.function))
+    return bool(rules) or bool(kernel.values("static_assert"))
 
 
 def prune_rules(kernel: Kernel) -> ast.expr | None:
     """The autotuner's `prune_configs_by`."""
-    autotune = kernel.program.wrapper(kernel.function, "autotune")
+    autotune = kernel.program.wrapper(kernel.node, "autotune")
     rules = argument(autotune, "prune_configs_by", 2) if autotune else None
     return None if isinstance(rules, ast.Constant) else rules
 
@@ -81,21 +88,20 @@ def _is_display(node: ast.expr) -> TypeGuard[ast.List]:
 
 
 def _autotuner(kernel: Kernel) -> tuple[ast.Call, ast.expr]:
-    autotune = kernel.program.wrapper(kernel.function, "autotune")
+    autotune = kernel.program.wrapper(kernel.node, "autotune")
     if not (autotune and (listed := argument(autotune, "configs", 0))):
         raise NotApplicable("the kernel has no autotuner")
     return autotune, listed
 
 
-def _at_launches(kernel: Kernel, autotune: ast.Call, values: Mapping[str, str]) -> str:
-    edit, source = Rewrite(kernel), kernel.text.source
+def _at_launches(edit: Rewrite, autotune: ast.Call, values: Mapping[str, str]) -> None:
+    kernel, source = edit.kernel, edit.kernel.text.source
     start, end = kernel.text.span(autotune)
-    note = f"{edit.indent(kernel.function)}{_NOTE}\n" * _chooses_by_call(kernel)
+    note = f"{edit.indent(kernel.node)}{_NOTE}\n" * _chooses_by_call(kernel)
     edit.splice(kernel.program.tree, Edit(source.rfind("\n", 0, start) + 1, source.index("\n", end) + 1, note))
     for launch in kernel.launches:
         for name, value in values.items():
             edit.set_keyword(launch.call, name, value)
-    return with_long_lines_broken(edit.result(), source)
 
 
 def _is_written_out(kernel: Kernel, config: ast.Call) -> bool:
@@ -116,6 +122,7 @@ def _values(config: ast.Call) -> dict[str, ast.expr] | None:
 
 
 # It changes no kernel, so it stays on when the structural moves are off.
+_SUMMARY, _ALONE = "replace an autotuner by one of its configs", "the autotuner has one config, which must stay in it"
 PIN_CONFIG = replace(
-    structural("pin_config", "replace an autotuner by one of its configs", weight=6)(_pin), structural=False
+    structural("pin_config", _SUMMARY, targets=_configs, otherwise=_ALONE, weight=6)(_pin), structural=False
 )

@@ -11,154 +11,128 @@ only in sums, maxima and minima. The first tile stays as it was, since an online
 """
 
 import ast
-from collections.abc import Iterator
-from functools import partial
 
-from search.analysis.editor import SUM, Editor, bracket
-from search.analysis.errors import NotApplicable
-from search.analysis.index import Index, is_spellable
-from search.analysis.kernel import Kernel, Loop
-from search.analysis.operations import ELEMENTWISE
-from search.analysis.polynomial import Polynomial
-from search.analysis.rewrite import Rewrite
-from search.analysis.sweep import sweep
-from search.analysis.tidy import without_dead_code
-from search.moves.structural import any_of, structural
+from search.ir.errors import NotApplicable
+from search.ir.function import Loop
+from search.ir.index import Bound, is_scalar
+from search.ir.kernel import Kernel
+from search.ir.legality import is_invariant
+from search.ir.operations import EFFECTS, ELEMENTWISE, JOINS, RANDOM
+from search.ir.polynomial import Polynomial
+from search.ir.value import Value, closure
+from search.moves.structural import labelled, structural
+from search.rewrite.editor import SUM, Editor
+from search.rewrite.rewrite import Rewrite
 
 # In elements, so that it is 16 bytes or more in every dtype.
 _ALIGNMENT = 16
-_UNORDERED = ELEMENTWISE - {"rand", "randn", "randint"} | {
-    "load",
-    "store",
-    "arange",
-    "zeros",
-    "full",
-    "sum",
-    "max",
-    "min",
-}
+_REDUCTIONS = ("sum", "max", "min")
+_UNORDERED = ELEMENTWISE - RANDOM | JOINS | {"load", "store", "arange", "full", *_REDUCTIONS}
+_UNORDERED |= {"counter", "constant", "attribute", "tuple"}
 
 
-@structural("realign", "loop over the aligned middle of a row apart from its ends", retune=True)
-def REALIGN(kernel: Kernel) -> Iterator[str]:
-    attempts = (partial(_realign, kernel, loop) for loop in kernel.loops if sweep(kernel, loop))
-    return any_of(attempts, "no for loop steps through a row by a tile that the launch passes")
-
-
-def _realign(kernel: Kernel, loop: Loop) -> list[str]:
+@structural(
+    "realign",
+    "loop over the aligned middle of a row apart from its ends",
+    targets=lambda kernel: labelled(kernel, filter(kernel.index.sweep, kernel.loops)),
+    otherwise="no for loop steps through a row by a tile that the launch passes",
+    retune=True,
+)
+def REALIGN(edit: Rewrite, loop: Loop) -> None:
+    kernel, index, tails = edit.kernel, edit.kernel.index, edit.kernel.index.sweep(loop)
     _require_unordered(kernel, loop)
-    split = _Split(kernel, loop)
-    after = kernel.again(without_dead_code(kernel.again(split.rewrite())))
-    ends = next(other.node for other in after.loops if other.counter == split.counter)
-    for name in (node for node in after.program.under(ends) if isinstance(node, ast.Name)):
-        earlier = [write for write in after.flow.reaching.get(name, ()) if not after.flow.is_inside(write, ends)]
-        has_lanes = any(after.fed_by(value, "arange") for write in earlier for value in after.flow.inputs(write))
-        if name.id == loop.counter or (has_lanes and after.shape(name)) or len(after.calls("arange", within=ends)) > 1:
-            raise NotApplicable(
-                f"the loop on line {loop.node.lineno} uses an element's place for more than its address"
-            )
-    return [after.text.source]
+    tail = next(iter(tails.values()))
+    if any(other.offset != Polynomial.of(loop.iteration) * tail.size for other in tails.values()):
+        raise NotApplicable(f"the loop on line {loop.line} does not start at its row's first element")
+    accesses = [access for access in kernel.values("load", "store", within=loop) if access["pointer"].shape]
+    rows = {at: index.of(at["pointer"]) - tail.offset - Polynomial.of(tail.lane) for at in accesses}
+    for access, row in rows.items():
+        if not (is_scalar(row) and all(is_invariant(kernel, atom, loop) for atom in row.atoms)):
+            raise NotApplicable(f"line {kernel.function.line(access)}: its elements are not neighbours in a row")
+    _require_places_unused(kernel, loop, rows, tails)
+    edit.require_own(loop, *rows, *tails)
+    _split(edit, loop, rows, tails)
 
 
 def _require_unordered(kernel: Kernel, loop: Loop) -> None:
-    for node in kernel.program.under(loop.node):
-        line = f"line {getattr(node, 'lineno', 0)}"
-        if isinstance(node, ast.Call) and (node is not loop.call or kernel.op(node) != "range"):
-            is_known = kernel.op(node) in _UNORDERED and not kernel.is_set(node, "return_indices")
-            if not is_known:
-                raise NotApplicable(f"{line}: {ast.unparse(node.func)} may depend on the order of the elements")
-            if (shape := kernel.shape(node)) is None or len(shape) > 1:
-                raise NotApplicable(f"{line}: it is not a scalar or a vector")
-    reductions = kernel.calls("sum", "max", "min", within=loop.node)
-    for store in kernel.calls("store", within=loop.node):
-        fed = kernel.flow.feeds(kernel.operand(store, "value") or store)
-        carried = (
-            len({kernel.flow.is_inside(w, loop.node) for w in kernel.flow.reaching.get(at, ())}) > 1 for at in fed
+    line = kernel.function.line
+    if loop.inner or loop.kind != "range":
+        raise NotApplicable(f"the loop on line {loop.line} may depend on the order of the elements")
+    for value in (at for at in kernel.values(within=loop) if loop in at.loops or at.op in EFFECTS):
+        if value.op not in _UNORDERED or "return_indices" in value.names:
+            raise NotApplicable(f"line {line(value)} may depend on the order of the elements")
+        if value.shape is None or value.rank > 1:
+            raise NotApplicable(f"line {line(value)}: it is not a scalar or a vector")
+    for store in kernel.values("store", within=loop):
+        stored = closure(
+            [store["value"]], lambda value: value.inputs if loop in value.loops and value.op != "load" else ()
         )
-        if not kernel.shape(store) or not fed.isdisjoint(reductions) or any(carried):
-            raise NotApplicable(f"line {store.lineno}: what it stores depends on the tiles so far")
+        if not store.shape or any(loop in at.loops and at.op in ("carried", *_REDUCTIONS) for at in stored):
+            raise NotApplicable(f"line {line(store)}: what it stores depends on the tiles so far")
 
 
-class _Split:
-    def __init__(self, kernel: Kernel, loop: Loop) -> None:
-        self.kernel, self.loop, self.edit, self.index = kernel, loop, Rewrite(kernel), Index(kernel)
-        self.tails = sweep(kernel, loop)
-        self.tail = tail = next(iter(self.tails.values()))
-        counted = Polynomial.of(loop.counter) * (tail.size if kernel.integer(loop.step) == 1 else Polynomial.of(1))
-        if any(other.offset != counted for other in self.tails.values()):
-            raise NotApplicable(f"the loop on line {loop.node.lineno} does not start at its row's first element")
-        inside = [
-            at for at in kernel.accesses if kernel.flow.is_inside(at.call, loop.node) and kernel.shape(at.pointer)
-        ]
-        self.rows = {at.pointer: self.index.of(at.pointer) - tail.offset - tail.lane for at in inside}
-        """Where each access's row starts."""
-        for pointer, row in self.rows.items():
-            if not self._is_known_before(row):
-                raise NotApplicable(f"line {pointer.lineno}: its elements are not neighbours in a row")
-        self.counter, self.place, self.aligned, self.lead, self.middle = map(
-            self.edit.fresh, ("done", "place", "aligned", "lead", "middle")
+def _require_places_unused(
+    kernel: Kernel, loop: Loop, rows: dict[Value, Polynomial], tails: dict[Value, Bound]
+) -> None:
+    """Other than in the addresses and the tail mask, which are written anew."""
+
+    def parts(value: Value) -> list[Value]:
+        return (
+            []
+            if value in tails or value.data == "dtype" or loop not in value.loops
+            else list(value.inputs[value in rows :])
         )
-        self._copies: dict[str, str] = {}
 
-    def rewrite(self) -> str:
-        edit, tl, loop, tile = self.edit, self.edit.tl, self.loop, str(self.tail.size)
-        if not (offset := next(filter(None, map(self._offset, self.rows.values())), None)):
-            raise NotApplicable(f"the loop on line {loop.node.lineno} reads the same row in every program")
-        length, start = self._spelt(self.tail.limit), self._spelt(offset)
-        place = f"{self.place} = {self.counter} + {tl}.arange(0, {tile})"
-        skip = f"{self.place} += {tl}.where({self.place} < {self.lead}, 0, {self.middle})"
-        ends = self._body({at: self._spelt(row) for at, row in self.rows.items()}, f"{self.place} < {length}")
-        moved = {
-            at: f"{self._spelt(row - offset)} + {self.aligned}"
-            if self._offset(row) == offset
-            else f"{self._spelt(row)} + {self.lead}"
-            for at, row in self.rows.items()
-        }
-        settings = "".join(f", {at.arg}={edit.of(at.value)}" for at in loop.call.keywords if at.arg != "step")
-        lines = [
-            f"{self.aligned} = {tl}.cdiv({start} + {tile}, {_ALIGNMENT}) * {_ALIGNMENT}",
-            f"{self.lead} = {tl}.cast({self.aligned} - {bracket(start, SUM + 1)}, {tl}.int32)",
-            f"{self.middle} = {tl}.maximum({length} - {self.lead}, 0) // {tile} * {tile}",
-            edit.nested(
-                f"for {self.counter} in range(0, {length} - {self.middle}, {tile}):", f"{place}\n{skip}\n{ends}"
-            ),
-            edit.nested(
-                f"for {self.counter} in {edit.of(loop.call.func)}(0, {self.middle}, {tile}{settings}):",
-                f"{place}\n{self._body(moved, f'{tl}.full([{tile}], True, {tl}.int1)')}",
-            ),
-        ]
-        edit.replace(loop.node, "\n".join(lines))
-        return edit.result()
+    function = kernel.function
+    roots = [*kernel.values("store", within=loop), *(at.value for at in loop.carried if at.result in function.live)]
+    roots += [branch.test for branch in function.branches if loop in branch.outwards()]
+    for value in closure(roots, parts):
+        is_steady = loop not in value.loops
+        is_advanced = value.op == "carried" and loop.iteration in kernel.index.of(value).atoms
+        if value is loop.counter or is_advanced or (is_steady and value.shape and kernel.follows(value, "arange")):
+            raise NotApplicable(f"the loop on line {loop.line} uses an element's place for more than its address")
 
-    def _body(self, rows: dict[ast.expr, str], mask: str) -> str:
-        copy = Editor(self.kernel.program, self.kernel.text)
-        for pointer, row in rows.items():
-            copy.replace(pointer, f"{row} + {self.place}")
-        for comparison in self.tails:
-            copy.replace(comparison, mask)
-        return copy.block(self.loop.node.body)
 
-    def _offset(self, row: Polynomial) -> Polynomial:
+def _split(edit: Rewrite, loop: Loop, rows: dict[Value, Polynomial], tails: dict[Value, Bound]) -> None:
+    kernel, index, tl, tail = edit.kernel, edit.kernel.index, edit.tl, next(iter(tails.values()))
+    place, aligned, lead, middle = map(edit.fresh, ("place", "aligned", "lead", "middle"))
+    is_wide = any(access["pointer"].dtype.is_wide for access in rows)
+
+    def spelt(value: Polynomial, at: ast.AST = loop.node, level: int = 0) -> str:
+        return edit.spell(index.value(value, is_wide), at, level)
+
+    def offset_of(row: Polynomial) -> Polynomial:
         """The part of a row's address that differs between programs."""
-        return row.where(lambda product: not all(map(self.index.is_fixed, product)))
+        return row.where(lambda product: not all(map(kernel.is_fixed, product)))
 
-    def _is_known_before(self, row: Polynomial) -> bool:
-        flow = self.kernel.flow
-        parts = [part for atom in row.atoms & self.index.nodes.keys() for part in ast.walk(self.index.nodes[atom])]
-        writes = [write for part in parts for write in flow.reaching.get(part, ())]
-        return is_spellable(row) and not any(flow.is_inside(write, self.loop.node) for write in writes)
+    def body(is_middle: bool, mask: str) -> str:
+        copy = Editor(kernel.program, kernel.text)
+        for access, row in rows.items():
+            (call,), is_first = edit.nodes(access), offset_of(row) == offset
+            start = spelt(row - offset if is_middle and is_first else row, kernel.function.statement(call))
+            skipped = f" + {aligned if is_first else lead}" * is_middle
+            copy.replace(kernel.function.operands[call]["pointer"], f"{start}{skipped} + {place}")
+        for node in (node for test in tails for node in edit.nodes(test)):
+            copy.replace(node, mask)
+        return copy.block(loop.node.body)
 
-    def _spelt(self, value: Polynomial) -> str:
-        """A polynomial knows nothing of casts, and means by a parameter the value that came in."""
-        kernel, edit = self.kernel, self.edit
-        is_wide = any(kernel.fed_by(pointer, "to", "cast") for pointer in self.rows)
-
-        def spell(atom: str) -> str:
-            if atom in kernel.parameters and len(kernel.flow.writes[atom]) > 1:
-                if atom not in self._copies:
-                    self._copies[atom] = edit.fresh(f"{atom}_given")
-                    edit.before(edit.body[0], f"{self._copies[atom]} = {atom}")
-                return self._copies[atom]
-            return f"{edit.tl}.cast({atom}, {edit.tl}.int64)" if is_wide and not self.index.is_fixed(atom) else atom
-
-        return str(value.renamed(spell))
+    if not (offset := next(filter(None, map(offset_of, rows.values())), Polynomial())):
+        raise NotApplicable(f"the loop on line {loop.line} reads the same row in every program")
+    length, tile, counter = spelt(tail.limit, level=SUM), spelt(tail.size), edit.of(loop.target)
+    # The body may use its variables for something else before it tests the length again.
+    limit = edit.static(index.value(tail.limit), loop.node)
+    placing = f"{place} = {counter} + {tl}.arange(0, {tile})"
+    ends = f"{placing}\n{place} += {tl}.where({place} < {lead}, 0, {middle})\n{body(False, f'{place} < {limit}')}"
+    settings = "".join(f", {edit.of(at)}" for at in loop.header.keywords if at.arg != "step")
+    lines = [
+        f"{aligned} = {tl}.cdiv({spelt(offset)} + {tile}, {_ALIGNMENT}) * {_ALIGNMENT}",
+        f"{lead} = {tl}.cast({aligned} - {spelt(offset, level=SUM + 1)}, {tl}.int32)",
+        f"{middle} = {tl}.maximum({length} - {lead}, 0) // {tile} * {tile}",
+        edit.nested(f"for {counter} in range(0, {length} - {middle}, {tile}):", ends),
+        edit.nested(
+            f"for {counter} in {edit.of(loop.header.func)}(0, {middle}, {tile}{settings}):",
+            f"{placing}\n{body(True, f'{tl}.full([{tile}], True, {tl}.int1)')}",
+        ),
+    ]
+    edit.replace(loop.node, "\n".join(lines))
+    edit.leaves_dead_code()

@@ -5,46 +5,48 @@
 Valid where the count is only computed with, and every variable that outlives a step was set before the loop.
 """
 
-import ast
-from collections.abc import Iterator
-from functools import partial
+from search.ir.errors import NotApplicable
+from search.ir.function import Loop
+from search.ir.kernel import Kernel
+from search.ir.value import Value, closure
+from search.moves.structural import labelled, structural
+from search.rewrite.rewrite import Rewrite
 
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel, Loop
-from search.analysis.rewrite import Rewrite
-from search.moves.structural import any_of, structural
-
-_NEED_CONSTANTS = {"arange", "static_range", "constexpr", "static_assert", "zeros", "full", "reshape", "helper"}
+_NEED_CONSTANTS = {"arange", "static_assert", "item", "helper"}
 
 
-@structural("roll", "turn a tl.static_range around a tl.dot into a loop that can be pipelined", weight=5, retune=True)
-def ROLL(kernel: Kernel) -> Iterator[str]:
-    unrolled = (loop for loop in kernel.loops if kernel.op(loop.call) == "static_range")
-    attempts = (partial(_roll, kernel, loop) for loop in unrolled if kernel.calls("dot", within=loop.node))
-    return any_of(attempts, "no tl.static_range holds a tl.dot")
+def _unrolled(kernel: Kernel) -> dict[str, Loop]:
+    return labelled(
+        kernel, (at for at in kernel.loops if at.kind == "static_range" and kernel.values("dot", within=at))
+    )
 
 
-def _roll(kernel: Kernel, loop: Loop) -> list[str]:
-    flow = kernel.flow
-    for read in kernel.reads(loop.counter):
-        if loop.node.target in flow.reaching[read] and _needs_constant(kernel, read):
-            raise NotApplicable(f"line {read.lineno} may need {loop.counter} at compile time")
-    for node in kernel.nodes:
-        inside = [flow.is_inside(write, loop.node) for write in flow.reaching.get(node, ())]
-        if isinstance(node, ast.Name) and inside and all(inside) and not flow.is_inside(node, loop.node):
-            raise NotApplicable(f"{node.id} is first set in the loop, and read after it")
-    edit = Rewrite(kernel)
-    edit.replace(loop.call.func, "range")
-    return [edit.result()]
+@structural(
+    "roll",
+    "turn a tl.static_range around a tl.dot into a loop that can be pipelined",
+    targets=_unrolled,
+    otherwise="no tl.static_range holds a tl.dot",
+    weight=5,
+    retune=True,
+)
+def ROLL(edit: Rewrite, loop: Loop) -> None:
+    kernel, function = edit.kernel, edit.kernel.function
+    constants = closure([loop.counter], lambda value: (user for user in kernel.users(value) if user.is_static))
+    tests = {branch.test for branch in function.branches}
+    for value in constants:
+        users = [user for user in kernel.users(value) if _needs_constant(kernel, user)]
+        if users or value in tests:
+            raise NotApplicable(f"line {function.line([*users, value][0])} may need the loop's count at compile time")
+    for name in (name for name, result in loop.leaks.items() if result in function.live):
+        raise NotApplicable(f"{name} is first set in the loop, and read after it")
+    for carried in kernel.carried(loop):
+        if None not in (ranks := {at.shape and at.rank for at in (carried.initial, carried.next)}) and len(ranks) > 1:
+            raise NotApplicable(f"{carried.name} changes its shape in the loop")
+    edit.require_own(loop)
+    edit.replace(loop.header.func, "range")
 
 
-def _needs_constant(kernel: Kernel, read: ast.Name) -> bool:
-    node: ast.AST = read
-    while not isinstance(node, ast.stmt):
-        parent = kernel.program.parent[node]
-        if kernel.op(parent) in _NEED_CONSTANTS or node in (
-            getattr(parent, field, None) for field in ("test", "slice")
-        ):
-            return True
-        node = parent
-    return isinstance(node, ast.AnnAssign)
+def _needs_constant(kernel: Kernel, user: Value) -> bool:
+    if user.op == "tuple":
+        return any(at.op in ("full", "reshape", "broadcast_to", "item") for at in kernel.users(user))
+    return user.op in _NEED_CONSTANTS or (user.is_static and user.op in ("named", "counter"))

@@ -8,153 +8,148 @@ rows need this to fill the memory bus. Valid for scalars and vectors, where cont
 """
 
 import ast
-from collections.abc import Iterator
-from functools import partial
-from typing import TypeGuard
 
-from search.analysis.dtypes import literal_type
-from search.analysis.editor import AND, ATOM, PRODUCT
-from search.analysis.errors import NotApplicable
-from search.analysis.host import Host, hosts
-from search.analysis.kernel import Kernel
-from search.analysis.operations import ATOMICS, ELEMENTWISE, REDUCTIONS, SCANS
-from search.analysis.rewrite import Rewrite, host_cdiv
-from search.moves.structural import any_of, structural
+from search.ir.calls import expanded
+from search.ir.dtypes import literal_type
+from search.ir.errors import NotApplicable
+from search.ir.function import Branch
+from search.ir.kernel import Kernel
+from search.ir.operations import ATOMICS, ELEMENTWISE, JOINS, REDUCTIONS, SCANS, WRITES
+from search.ir.value import Value
+from search.moves.structural import structural
+from search.rewrite.editor import ATOM
+from search.rewrite.launches import LaunchEdit
+from search.rewrite.printing import host_cdiv
+from search.rewrite.rewrite import Rewrite
 
-_ELEMENTS = (1024, 4096)
-_ROWS = (2, 8)
-_BATCHABLE = ELEMENTWISE | REDUCTIONS | SCANS | ATOMICS | {"load", "store", "program_id"}
-
-
-@structural("rows", "give each program several rows at once", weight=5, retune=True)
-def ROWS(kernel: Kernel) -> Iterator[str]:
-    axes = sorted({axis for call in kernel.program_ids() if (axis := kernel.axis(call)) is not None})
-    return any_of((partial(_variants, kernel, axis) for axis in axes), "the kernel does not read its program id")
+_ELEMENTS = {"few": 1024, "many": 4096}
+_ROWS = {"few": 2, "many": 8}
+_BATCHABLE = ELEMENTWISE | REDUCTIONS | SCANS | ATOMICS | JOINS | {"load", "store", "program_id", "item"}
+_ONCE_A_ROW = (WRITES | {"helper", "inline_asm_elementwise", "debug_barrier"}) - {"store"}
 
 
-def _variants(kernel: Kernel, axis: int) -> list[str]:
-    return [_Batch(kernel, axis).rewrite(size) for size in range(2)]
+def _axes(kernel: Kernel) -> dict[str, Value]:
+    ids = (value for value in kernel.program_ids() if value["axis"].integer is not None)
+    return dict(sorted((f"axis {value['axis'].integer}", value) for value in ids))
+
+
+@structural(
+    "rows",
+    "give each program several rows at once",
+    targets=_axes,
+    otherwise="the kernel does not read its program id",
+    arguments={"size": tuple(_ROWS)},
+    weight=5,
+    retune=True,
+)
+def ROWS(edit: Rewrite, program_id: Value, size: str) -> None:
+    _Batch(edit, program_id).rewrite(size)
 
 
 class _Batch:
-    def __init__(self, kernel: Kernel, axis: int) -> None:
-        self.kernel, self.axis, self.edit = kernel, axis, Rewrite(kernel)
-        self.batched = {node for node in kernel.flow.fed(kernel.program_ids(axis)) if isinstance(node, ast.expr)}
-        self.exits = [node for node in self.edit.body if self._is_exit(node)]
+    def __init__(self, edit: Rewrite, program_id: Value) -> None:
+        kernel = self.kernel = edit.kernel
+        self.edit, self.id, self.axis = edit, program_id, program_id["axis"].literal
+        self.batched = kernel.function.downstream([program_id])
+        self.exits = [node for node in kernel.body if isinstance(node, ast.If) and self._is_exit(node)]
         self._require_vectors()
-        self.widths = sorted({shape[0] for node in kernel.calls("arange") if (shape := kernel.shape(node))})
-        self.rows, self.count, self.live = map(self.edit.fresh, ("ROWS", "row_count", "row_mask"))
+        self.widths = list(dict.fromkeys(at.shape[0] for at in kernel.values("arange") if at.shape))
+        self.rows, self.count, self.live = map(edit.fresh, ("ROWS", "row_count", "row_mask"))
 
-    def rewrite(self, size: int) -> str:
+    def rewrite(self, size: str) -> None:
         kernel, edit, tl = self.kernel, self.edit, self.edit.tl
-        row = edit.fresh("row_ids")
+        row, launches, live = edit.fresh("row_ids"), edit.launches(), edit.text(self.live)
         column = "[:, None]" if self.widths else ""
         first = f"{row} = {tl}.program_id({self.axis}) * {self.rows} + {tl}.arange(0, {self.rows}){column}"
-        edit.before(edit.body[0], first, f"{self.live} = {row} < {self.count}")
-        self._widen_totals()
-        for node in reversed(kernel.nodes):
-            if isinstance(node, ast.Call) and node in kernel.program_ids(self.axis):
-                edit.replace(node, row)
-            elif isinstance(node, ast.Call) and kernel.op(node) == "num_programs" and kernel.axis(node) == self.axis:
-                edit.replace(node, self.count)
-            elif isinstance(node, ast.Call) and node in self.batched and kernel.op(node) in REDUCTIONS | SCANS:
-                self._along_rows(node)
-            elif isinstance(node, ast.Call) and kernel.op(node) in {"load", "store", *ATOMICS}:
-                self._mask(node)
+        edit.before(kernel.body[0], first, f"{self.live} = {row} < {self.count}")
+        changes, uses = {self.id: edit.text(row)}, dict[tuple[Value, Value], Value]()
+        changes |= {at: edit.text(self.count) for at in kernel.values("num_programs") if at["axis"] is self.id["axis"]}
+        accesses = [access for access in kernel.accesses if access["pointer"] in self.batched]
+        for access in accesses:
+            stored = access.get("value") or access.get("val")
+            if stored and stored.shape and stored not in self.batched:
+                uses[access, stored] = expanded(stored, [0])
+            if mask := access.get("mask"):
+                uses[access, mask] = mask & live
+            else:
+                edit.set_operand(access, "mask", live)
+        for value in (at for at in kernel.values(*REDUCTIONS, *SCANS) if at in self.batched):
+            edit.set_operand(value, "axis", kernel.table.constant(1))
+            if value.op in REDUCTIONS:
+                edit.set_operand(value, "keep_dims", kernel.table.constant(True))
+        # A variable that a loop or a branch updates row by row must have a row axis on every way there.
+        joins = [at for at in kernel.values("carried", "choice") if at in self.batched]
+        narrow = [
+            (join, part) for join in joins for part in join.inputs[join.op == "choice" :] if part not in self.batched
+        ]
+        edit.require_own(*(join for join, _ in narrow))
+        uses |= {(join, part): self._widened(part, join) for join, part in narrow if join in kernel.function.places}
+        edit.substitute(changes, uses)
+        for join, part in narrow:
+            for edge in (edge for edge in kernel.function.edges.get(join, ()) if edge.value is part):
+                edit.rejoin(edge, self._widened(part, join))
         for exit in self.exits:
-            edit.replace(exit, f"{self.live} = {self.live} & ~{edit.of(exit.test, PRODUCT + 1)}")
+            edit.replace(exit, f"{self.live} = {self.live} & ~{edit.of(exit.test, ATOM)}")
         edit.add_parameter(self.count)
         edit.add_parameter(self.rows, constexpr=True)
-        for host in hosts(kernel):
-            self._launch(host, size)
-        return edit.result()
+        for launch in launches:
+            self._launch(launch, size)
 
-    def _is_exit(self, node: ast.AST) -> TypeGuard[ast.If]:
+    def _is_exit(self, node: ast.If) -> bool:
         """`if row >= n: return`"""
-        is_bare = isinstance(node, ast.If) and not node.orelse and [*map(type, node.body)] == [ast.Return]
-        return isinstance(node, ast.If) and is_bare and node.test in self.batched and isinstance(node.test, ast.Compare)
+        test = self.kernel.function.value[node.test]
+        is_bare = not node.orelse and [*map(type, node.body)] == [ast.Return]
+        return is_bare and test in self.batched and test.dtype.is_test and test.op not in ("both", "either", "not")
 
     def _require_vectors(self) -> None:
-        kernel = self.kernel
-        for node in kernel.nodes:
-            line = f"line {getattr(node, 'lineno', 0)}"
-            control = getattr(node, "test", None) or getattr(node, "iter", None)
-            if control in self.batched and node not in self.exits:
-                raise NotApplicable(f"{line}: the control flow depends on the program id")
-            if isinstance(node, ast.Call | ast.Subscript) and len(kernel.shape(node) or ()) > 1:
-                raise NotApplicable(f"{line}: the tiles have two axes already")
-            if isinstance(node, ast.Call) and node in self.batched:
-                if kernel.op(node) not in _BATCHABLE or kernel.shape(node) is None:
-                    raise NotApplicable(f"{line}: {ast.unparse(node.func)} cannot take several rows")
-            elif isinstance(node, ast.Call) and kernel.has_effect(node) and kernel.op(node) != "store":
-                raise NotApplicable(f"{line}: {ast.unparse(node.func)} must run once for each row")
-        for access in kernel.accesses:
-            if access.call in self.batched and access.pointer not in self.batched:
-                raise NotApplicable(f"line {access.call.lineno}: every row uses the same address")
+        kernel, function = self.kernel, self.kernel.function
+        control = [(at.node, at.test) for at in function.branches if at.node not in self.exits]
+        control += [(loop.node, part) for loop in function.loops for part in (*loop.bounds, loop.test) if part]
+        for node in (node for node, value in control if value in self.batched and not isinstance(node, ast.BoolOp)):
+            raise NotApplicable(f"line {getattr(node, 'lineno', 0)}: the control flow depends on the program id")
+        for value in kernel.values():
+            if reason := self._objection(value):
+                raise NotApplicable(f"line {function.line(value)}: {reason}")
 
-    def _widen_totals(self) -> None:
-        """A variable that a loop or a branch updates row by row must have a row axis from the start."""
-        kernel, flow, edit = self.kernel, self.kernel.flow, self.edit
-        merged = {write for node in self.batched if len(writes := flow.reaching.get(node, ())) > 1 for write in writes}
-        for write in merged:
-            if any(part in self.batched for part in flow.inputs(write)):
-                continue
-            value = kernel.program.assigned(write)
-            if not value or any(write in writes and read not in self.batched for read, writes in flow.reaching.items()):
-                raise NotApplicable(f"line {write.lineno}: this value is used both once and row by row")
-            shape = f"[{', '.join([self.rows, *(kernel.shape(value) or ['1'] * bool(self.widths))])}]"
-            if isinstance(value, ast.Call) and kernel.op(value) in ("zeros", "full"):
-                edit.replace(kernel.operands(value)[0], shape)
-            elif dtype := literal_type(value):
-                edit.replace(value, f"{edit.tl}.full({shape}, {edit.of(value)}, {edit.tl}.{dtype})")
-            elif kernel.shape(value):
-                edit.replace(value, f"{edit.tl}.broadcast_to({self._as_row(value)}, {shape})")
-            else:
-                # A constant has no shape to broadcast until it is assigned.
-                scalar = edit.fresh("initial")
-                edit.before(flow.statement(write), f"{scalar} = {edit.of(value)}")
-                edit.replace(value, f"{edit.tl}.broadcast_to({scalar}, {shape})")
+    def _objection(self, value: Value) -> str:
+        if value.rank > 1:
+            return "the tiles have two axes already"
+        if value not in self.batched:
+            region = self.kernel.function.region(value) if value.op == "store" else None
+            is_skipped = region and any(isinstance(at, Branch) and at.node in self.exits for at in region.outwards())
+            return "it must run once for each row" * bool(value.op in _ONCE_A_ROW or is_skipped)
+        if value.op not in _BATCHABLE or value.shape is None:
+            return f"{'that call' if value.op == 'helper' else value.op} cannot take several rows"
+        if value.op in REDUCTIONS | SCANS and not value["input"].shape:
+            return "it reduces a scalar"
+        is_shared = "pointer" in value.names and value["pointer"] not in self.batched
+        return "every row uses the same address" * is_shared
 
-    def _as_row(self, node: ast.expr) -> str:
-        return self.edit.of(node, ATOM) + "[None, :]" if self.kernel.shape(node) else self.edit.of(node)
+    def _widened(self, value: Value, join: Value) -> Value:
+        table, rows = self.kernel.table, self.edit.text(self.rows)
+        shape = table.make("tuple", rows, *(value.shape or [table.constant(1)] * bool(self.widths)))
+        if value.op == "full":
+            return shape.then("full", value["value"], value["dtype"])
+        if dtype := literal_type(value.literal):
+            number = value.inputs[0] if value.op == "named" and not value.is_static else value
+            return shape.then("full", number, table.make("import", data=f"triton.language.{dtype}"))
+        if value.is_static:
+            raise NotApplicable(f"line {self.kernel.function.line(join)}: a constant stands in for a value of each row")
+        return (expanded(value, [0]) if value.shape else value).then("broadcast_to", shape)
 
-    def _along_rows(self, call: ast.Call) -> None:
-        kernel, edit = self.kernel, self.edit
-        if not kernel.shape(kernel.operands(call)[0]):
-            raise NotApplicable(f"line {call.lineno}: it reduces a scalar")
-        if axis := kernel.operand(call, "axis"):
-            edit.replace(axis, "1")
-        else:
-            edit.set_keyword(call, "axis", "1")
-        if kernel.op(call) in REDUCTIONS:
-            edit.set_keyword(call, "keep_dims", "True")
-
-    def _mask(self, call: ast.Call) -> None:
-        access, edit = next(access for access in self.kernel.accesses if access.call is call), self.edit
-        if access.pointer not in self.batched:
-            return
-        if access.value and access.value not in self.batched:
-            edit.replace(access.value, self._as_row(access.value))
-        if access.mask:
-            edit.replace(access.mask, f"{edit.of(access.mask, AND)} & {self.live}")
-        else:
-            edit.set_keyword(call, "mask", self.live)
-
-    def _launch(self, host: Host, size: int) -> None:
-        kernel, edit = self.kernel, self.edit
-        sizes = edit.grid(host)
+    def _launch(self, launch: LaunchEdit, size: str) -> None:
+        sizes = launch.grid()
         if self.axis >= len(sizes):
-            raise NotApplicable(f"the grid on line {host.call.lineno} has no axis {self.axis}")
-        count = edit.named_on_host(host, self.count, sizes[self.axis])
+            raise NotApplicable(f"the grid on line {launch.launch.line} has no axis {self.axis}")
+        count = launch.named(self.count, sizes[self.axis])
         # Where the width follows the data, the knob is the elements in a program: it then suits every width.
-        width = next((value for name in self.widths if name in kernel.parameters and (value := host.given(name))), None)
+        given = {at.data.name: launch.launch.given(at.data.name) for at in self.widths if at.op == "parameter"}
+        width = next((name for name in sorted(given) if given[name]), "")
         rows = str(_ROWS[size] if self.widths else _ELEMENTS[size] // 4)
-        if width and kernel.program.constant(width) is None:
-            if isinstance(width, ast.Call) and kernel.flow.is_inside(width, host.call):
-                edit.replace(width, edit.named_on_host(host, edit.fresh("width"), edit.of(width)))
-            rows = f"max(1, {_ELEMENTS[size]} // {edit.of(width, PRODUCT + 1)})"
-        edit.before(host.statement, f"{self.rows} = {rows}")
+        if width and getattr(given[width], "literal", None) is None:
+            rows = f"max(1, {_ELEMENTS[size]} // {launch.variable(width, 'width')})"
+        launch.before(f"{self.rows} = {rows}")
         sizes[self.axis] = host_cdiv(count, self.rows)
-        edit.set_grid(host, sizes)
-        edit.pass_value(host, self.count, count)
-        edit.pass_value(host, self.rows, self.rows)
+        launch.set_grid(sizes)
+        launch.pass_value(self.count, count)
+        launch.pass_value(self.rows, self.rows)

@@ -1,208 +1,220 @@
 """Before a loop that takes a tile's K largest one by one, keep only the K groups with the largest maxima.
 
     x = tl.load(p + cols)                        best = tl.max(tl.reshape(x, [BLOCK // GROUP, GROUP]), 1)
-    for i in range(K):                           ...                  # cols: those of the K best groups
-        index = tl.argmax(x, 0)             ->   x = tl.load(p + cols)
+    for i in range(K):                           ...                  # places: those of the K best groups
+        index = tl.argmax(x, 0)             ->   x = tl.load(p + places)
         x = tl.where(cols == index, -inf, x)     for i in range(K): ...
 
 An element outside those groups has K others ahead of it. Both loops then pass over about √(K * BLOCK) elements. Valid
-where the loop reads the tile only for its maximum and that value's first place, and the tile can be computed again
-element by element. K becomes a constant.
+where the loop reads the tile only for its maximum and that value's first place; likewise for minima. K becomes a
+constant.
 """
 
-import ast
-from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass, field
 
-from search.analysis.constants import can_be_constexpr
-from search.analysis.editor import Editor
-from search.analysis.errors import NotApplicable
-from search.analysis.index import Index, lanes
-from search.analysis.kernel import Kernel, Loop
-from search.analysis.operations import ELEMENTWISE, WRITES
-from search.analysis.rewrite import Rewrite
-from search.analysis.tidy import without_dead_code
-from search.moves.structural import any_of, structural
+from search.ir.errors import NotApplicable
+from search.ir.function import Carried, Loop
+from search.ir.index import is_lane
+from search.ir.kernel import Kernel
+from search.ir.legality import disturber
+from search.ir.operations import ELEMENTWISE
+from search.ir.value import Value, closure, rebuilt
+from search.moves.structural import structural
+from search.rewrite.constants import can_be_constexpr
+from search.rewrite.editor import ATOM
+from search.rewrite.rewrite import Rewrite
+
+# A tile that takes more operations than this is gathered from, and not computed again.
+_MOST_REPEATED = 24
 
 
-@structural("shortlist", "take a tile's k largest from its k best groups only", weight=3, retune=True)
-def SHORTLIST(kernel: Kernel) -> Iterator[str]:
-    attempts = (
-        partial(_narrow, kernel, loop, statement.targets[0], statement.value)
-        for loop in kernel.loops
-        for statement in loop.node.body
-        if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name)
-        if isinstance(statement.value, ast.Call) and kernel.op(statement.value) == "where"
-        if statement.targets[0].id in map(ast.unparse, statement.value.args[1:])
+def _struck_tiles(kernel: Kernel) -> dict[str, Carried]:
+    loops = filter(kernel.can_edit, kernel.loops)
+    found = (
+        (loop, at)
+        for loop in loops
+        for at in kernel.carried(loop)
+        if at.next.op == "where" and at.value in at.next.inputs[1:]
     )
-    return any_of(attempts, "no loop strikes elements out of a tile")
+    # Of a loop's several, the one that it searches.
+    searched = (
+        pair
+        for pair in found
+        if any(user.op in ("max", "min", "argmax", "argmin") for user in kernel.users(pair[1].value))
+    )
+    return {kernel.label(loop): carried for loop, carried in searched}
 
 
-def _narrow(kernel: Kernel, loop: Loop, tile: ast.Name, strike: ast.Call) -> list[str]:
-    selection = _Selection(kernel, loop, tile, strike)
-    edit, tl, (*rows, width) = selection.edit, selection.edit.tl, selection.shape
-    count, triton = kernel.parameter(loop.stop), edit.module("triton")
-    is_counted = kernel.integer(loop.start) == 0 and kernel.integer(loop.step) == 1
-    if not is_counted or not (can_be_constexpr(kernel, count) or kernel.integer(loop.stop)):
-        raise NotApplicable(f"the loop on line {loop.node.lineno} does not count to a number that the launch passes")
-    if count:
-        edit.make_constexpr(count)
-    count = count or str(kernel.integer(loop.stop))
+@structural(
+    "shortlist",
+    "take a tile's k largest or smallest from its k best groups only",
+    targets=_struck_tiles,
+    otherwise="no loop strikes the largest or smallest element out of a tile",
+    weight=3,
+    retune=True,
+)
+def SHORTLIST(edit: Rewrite, tile: Carried) -> None:
+    kernel, loop, shape = edit.kernel, tile.value.data, tile.value.shape or ()
+    if len(shape) not in (1, 2):
+        raise NotApplicable(f"{tile.name} is not a vector, or one for each row")
+    places = edit.text(edit.fresh("short_places"))
+    selection = _Selection(kernel, tile, places)
+    changes = selection.read()
+    if loop.bounds[0].literal != 0 or loop.bounds[2].literal != 1 or not can_be_constexpr(kernel, loop.bounds[1]):
+        raise NotApplicable(f"the loop on line {loop.line} does not count to a number that the launch passes")
+    edit.require_own(loop)
+    edit.make_constexpr(loop.bounds[1])
+    tl, triton, speller = edit.tl, edit.module("triton"), edit.speller(loop.node)
+    count, *rows, width = (edit.static(at, loop.node, level=ATOM) for at in (loop.bounds[1], *shape))
     slots, group, best, groups, slot, turn, pick = map(
-        edit.fresh, ("SLOTS", "GROUP", "group_max", "groups", "slots", "turn", "pick")
+        edit.fresh, ("SLOTS", "GROUP", "group_best", "groups", "slots", "turn", "pick")
     )
-    places, each, along = selection.places, "[None, :]" * len(rows), ", 1, keep_dims=True" * len(rows)
-    lead, size = "".join(f"{side}, " for side in rows), f"{width} // {group}"
+    each, along, top, at = (
+        "[None, :]" * len(rows),
+        ", 1, keep_dims=True" * len(rows),
+        f"{tl}.{selection.top}",
+        places.data,
+    )
+    lead, size, runs = "".join(f"{side}, " for side in rows), f"{width} // {group}", f"[{'1, ' * len(rows)}{group}]"
     picking = [
-        f"{pick} = {tl}.min({tl}.where({best} == {tl}.max({best}{along}), {groups}, {size} - 1){along})",
-        f"{places} = {tl}.where({slot} // {group} == {turn}, {pick} * {group}, {places})",
-        f"{best} = {tl}.where({groups} == {pick}, {selection.struck}, {best})",
+        f"{pick} = {tl}.min({tl}.where({best} == {top}({best}{along}), {groups}, {size} - 1){along})",
+        f"{at} = {tl}.where({slot} // {group} == {turn}, {pick} * {group}, {at})",
+        f"{best} = {tl}.where({groups} == {pick}, {speller(selection.struck)}, {best})",
     ]
-    runs = f"[{'1, ' * len(rows)}{group}]"
+    narrowed = speller(_at_places(kernel, loop, tile.initial, places))
     edit.before(
         loop.node,
         f"{slots}: {tl}.constexpr = {triton}.next_power_of_2({count} or 1)",
         f"{group}: {tl}.constexpr = {triton}.next_power_of_2(int(({width} / {slots}) ** 0.5) // 2 + 1)",
-        f"{best} = {tl}.max({tl}.reshape({tile.id}, [{lead}{size}, {group}]), {len(rows) + 1})",
+        f"{best} = {top}({tl}.reshape({tile.name}, [{lead}{size}, {group}]), {len(rows) + 1})",
         f"{groups} = {tl}.arange(0, {size}){each}",
         f"{slot} = {tl}.arange(0, {slots} * {group}){each}",
-        f"{places} = {tl}.zeros([{lead}{slots} * {group}], {tl}.int32)",
+        f"{at} = {tl}.zeros([{lead}{slots} * {group}], {tl}.int32)",
         edit.nested(f"for {turn} in range({count}):", "\n".join(picking)),
-        f"{places} = {tl}.multiple_of({tl}.max_constancy({places}, {runs}), {runs}) + {slot} % {group}",
-        f"{selection.values} = {_at_places(kernel, loop, selection.first, width, places)}",
+        f"{at} = {tl}.multiple_of({tl}.max_constancy({at}, {runs}), {runs}) + {slot} % {group}",
+        f"{tile.name} = {narrowed}",
     )
-    return [without_dead_code(kernel.again(edit.result()))]
+    edit.substitute(changes)
 
 
+def _bare(value: Value) -> Value:
+    """Through added axes, and through the casts that leave a place as it is."""
+    is_same = value.op == "expand" or (value.op == "cast" and value.dtype.is_index and value.inputs[0].dtype.is_index)
+    return _bare(value.inputs[0]) if is_same else value
+
+
+def _is_lane(kernel: Kernel, value: Value, width: Value) -> bool:
+    atom = kernel.index.of(value).atom
+    return (
+        atom is not None and is_lane(atom) and atom.data == (0,) and kernel.index.size(atom) == kernel.index.of(width)
+    )
+
+
+@dataclass
 class _Selection:
-    """Reads the loop, and turns its uses of the tile and of its lanes into uses of `values` and `places`."""
+    """Reads a loop's uses of its tile, and says what each becomes once the tile holds only the elements at `places`."""
 
-    def __init__(self, kernel: Kernel, loop: Loop, tile: ast.Name, strike: ast.Call) -> None:
-        self.kernel, self.loop, self.tile, self.edit = kernel, loop, tile, Rewrite(kernel)
-        self.values, self.places = self.edit.fresh(f"short_{tile.id}"), self.edit.fresh("short_places")
-        self._known: set[ast.AST] = set()
-        flow, (test, *choices) = kernel.flow, strike.args
-        kept = next(choice for choice in choices if ast.unparse(choice) == tile.id)
-        before = flow.reaching.get(kept, frozenset()) - {tile}
-        first = kernel.program.assigned(*before) if len(before) == 1 else None
-        self.shape = kernel.shape(kept) or ()
-        if not (first and len(choices) == 2 and len(self.shape) in (1, 2) and self._is_tile(kept)):
-            raise NotApplicable(f"line {tile.lineno}: {tile.id} is not one tile that the loop starts with")
-        self.first, struck = first, choices[kept is choices[0]]
-        self.struck = self.edit.of(flow.resolve(struck))
-        is_constant = all(at.id == "float" for at in ast.walk(flow.resolve(struck)) if isinstance(at, ast.Name))
-        sides = self._compared(test, ast.NotEq if kept is choices[0] else ast.Eq)
-        if not (is_constant and any(self._is_lane(one) and self._is_first_place(other) for one, other in sides)):
-            raise NotApplicable(f"line {tile.lineno} does not put a constant in the first place of the maximum")
-        for call in kernel.calls("max", within=loop.node):
-            self._reduces(call, "max")
-        self.edit.replace(tile, self.values)
-        for name in (node for node in kernel.nodes if isinstance(node, ast.Name) and node not in self._known):
-            is_wide = flow.is_inside(name, loop.node) and (kernel.shape(name) or ())[-1:] == self.shape[-1:]
-            if name in flow.reaching and (is_wide or tile in flow.reaching[name]):
-                raise NotApplicable(f"line {name.lineno} needs all of {name.id}")
+    kernel: Kernel
+    tile: Carried
+    places: Value
+    top: str = "max"
+    _changes: dict[Value, Value] = field(default_factory=dict)
+    _known: set[Value] = field(default_factory=set)
 
-    def _seen(self, node: ast.expr) -> ast.expr:
-        """What it stands for, through added axes and the loop's own variables."""
-        flow = self.kernel.flow
-        while True:
-            self._known.add(node)
-            write = flow.write(node)
-            if isinstance(node, ast.Subscript) and self.kernel.shape(node):
-                node = node.value
-            elif write and flow.is_inside(write, self.loop.node) and (value := self.kernel.program.assigned(write)):
-                node = value
-            else:
-                return node
+    @property
+    def struck(self) -> Value:
+        return self.tile.next.inputs[2 if self.tile.next.inputs[1] is self.tile.value else 1]
 
-    def _compared(self, node: ast.expr, operator: type[ast.cmpop]) -> list[tuple[ast.expr, ast.expr]]:
-        match self._seen(node):
-            case ast.Compare(left, [op], [right]) if isinstance(op, operator):
-                return [(left, right), (right, left)]
-        return []
+    def read(self) -> dict[Value, Value]:
+        kernel, tile, strike = self.kernel, self.tile.value, self.tile.next
+        self.top = "max" if any(user.op in ("max", "argmax") for user in kernel.users(tile)) else "min"
+        test, wanted = strike["condition"], "ne" if strike["x"] is tile else "eq"
+        lanes = [
+            lane
+            for lane, index in (test.pairs() if test.op == wanted else ())
+            if self._is_lane(lane) and self._is_first_place(index)
+        ]
+        if not (lanes and self.struck.number is not None):
+            raise NotApplicable(
+                f"line {kernel.function.line(strike)} does not put a constant in the first place of the {self.top}imum"
+            )
+        self._changes[strike] = rebuilt(strike, {lanes[0]: self.places}, lambda value: value in (strike, test))
+        others = [
+            user
+            for user in kernel.users(tile)
+            if user is not strike and user not in self._known and user.data != "dtype"
+        ]
+        others += [user for user in kernel.users(strike) if user is not tile]
+        for user in (user for user in others if user.inputs[0] is not tile or not self._is_top(user)):
+            raise NotApplicable(f"line {kernel.function.line(user)} needs all of {self.tile.name}")
+        return self._changes
 
-    def _is_tile(self, node: ast.expr) -> bool:
-        """As this turn of the loop found it."""
-        writes = self.kernel.flow.reaching.get(node, frozenset())
-        if is_tile := self.tile in writes and len(writes) == 2:
-            self._known.add(node)
-            self.edit.replace(node, self.values)
-        return is_tile
+    def _is_lane(self, value: Value) -> bool:
+        return _is_lane(self.kernel, value, (self.tile.value.shape or ())[-1])
 
-    def _is_lane(self, node: ast.expr) -> bool:
-        if is_lane := _is_lane(self.kernel, node, self.shape[-1]):
-            self._known.update(ast.walk(node))
-            self.edit.replace(node, self.places)
-        return is_lane
+    def _reduces(self, value: Value, op: str, *options: str) -> bool:
+        is_along_rows = value.op == op and (axis := value.get("axis")) and axis.literal == self.tile.value.rank - 1
+        return bool(is_along_rows) and set(value.names) - {"input", "axis", "keep_dims"} == set(options)
 
-    def _along_rows(self, call: ast.Call) -> bool:
-        rank = len(self.shape)
-        return self.kernel.axis(call) in (-1, rank - 1) or (rank == 1 and not self.kernel.operand(call, "axis"))
+    def _is_top(self, value: Value) -> bool:
+        return self._reduces(value, self.top) and value["input"] is self.tile.value
 
-    def _reduces(self, node: ast.AST, op: str, with_indices: bool = False) -> bool:
-        kernel = self.kernel
-        if not (isinstance(node, ast.Call) and kernel.op(node) == op and self._along_rows(node)):
-            return False
-        is_plain = not any("tie_break" in (keyword.arg or "") for keyword in node.keywords)
-        is_plain &= len(kernel.positional(node)) <= 2 and kernel.is_set(node, "return_indices") == with_indices
-        return is_plain and self._is_tile(kernel.operands(node)[0])
-
-    def _is_first_place(self, node: ast.expr) -> bool:
-        kernel, found = self.kernel, self._seen(node)
-        if isinstance(found, ast.Call) and self._reduces(found, "argmax"):
-            self.edit.replace(found, self._by_value(found)[1])
+    def _is_first_place(self, index: Value) -> bool:
+        tile, found = self.tile.value, _bare(index)
+        both = found.inputs[0] if found.op == "item" and found.inputs[1].literal == 1 else found
+        is_pair = both is not found and self._reduces(both, self.top, "return_indices")
+        if (is_pair or self._reduces(found, f"arg{self.top}")) and both["input"] is tile:
+            # A place in the shortlist is no longer a place in the tile.
+            options = {name: both[name] for name in ("keep_dims",) if name in both.names}
+            hits = tile.then("eq", tile.then(self.top, both["axis"], keep_dims=True))
+            place = hits.then("where", self.places, (tile.shape or ())[-1] - 1).then("min", both["axis"], **options)
+            self._changes[both] = (
+                tile.table.make("tuple", tile.then(self.top, both["axis"], **options), place) if is_pair else place
+            )
+            self._known.add(both)
             return True
-        if write := kernel.flow.write(found):
-            match kernel.flow.statement(write):
-                case ast.Assign([ast.Tuple([_, place])], ast.Call() as both) if place is write:
-                    self.edit.replace(both, ", ".join(self._by_value(both)))
-                    return self._reduces(both, "max", with_indices=True)
-        if not (isinstance(found, ast.Call) and kernel.op(found) == "min" and self._along_rows(found)):
+        chosen = found["input"] if self._reduces(found, "min") else found
+        if chosen is found or chosen.op != "where" or chosen["y"].shape != () or not self._is_lane(chosen["x"]):
             return False
-        match chosen := self._seen(kernel.operands(found)[0]):
-            case ast.Call(args=[test, lane, other]) if kernel.op(chosen) == "where" and kernel.shape(other) == ():
-                sides = self._compared(test, ast.Eq)
-                is_top = any(self._is_tile(one) and self._reduces(self._seen(top), "max") for one, top in sides)
-                return is_top and self._is_lane(lane) and not kernel.is_set(found, "return_indices")
-        return False
-
-    def _by_value(self, call: ast.Call) -> tuple[str, str]:
-        """The maximum and its first place. A place in the shortlist is no longer a place in the tile."""
-        tl, axis = self.edit.tl, len(self.shape) - 1
-        along = f"{axis}, keep_dims=True" if self.kernel.is_set(call, "keep_dims") else axis
-        hits = f"{self.values} == {tl}.max({self.values}, {axis}, keep_dims=True)"
-        first = f"{tl}.min({tl}.where({hits}, {self.places}, {self.shape[-1]} - 1), {along})"
-        return f"{tl}.max({self.values}, {along})", first
+        hits = chosen["condition"]
+        top = hits.beside(tile) if hits.op == "eq" else None
+        if not (
+            top
+            and self._is_top(_bare(top))
+            and self.kernel.users(hits) == [chosen]
+            and self.kernel.users(chosen) == [found]
+        ):
+            return False
+        self._changes[chosen] = hits.then("where", self.places, chosen["y"])
+        self._known.add(hits)
+        return True
 
 
-def _is_lane(kernel: Kernel, node: ast.expr, width: str) -> bool:
-    whole = Index(kernel).of(node)
-    return any(axis == 0 and lane == whole and str(size) == width for axis, (lane, size) in lanes(whole).items())
+def _at_places(kernel: Kernel, loop: Loop, tile: Value, places: Value) -> Value:
+    """The tile's elements at these places: computed again where that goes element by element, and else gathered."""
+    width = (tile.shape or ())[-1]
 
+    def opens(value: Value) -> bool:
+        """Under a reduction, the whole tile is still meant."""
+        return (value.shape or ())[-1:] == (width,) and not _is_lane(kernel, value, width)
 
-def _at_places(kernel: Kernel, loop: Loop, root: ast.expr, width: str, places: str) -> str:
-    """A tile's expression, written out with these places for its lanes."""
-    flow, copy, pending = kernel.flow, Editor(kernel.program, kernel.text), list[tuple[ast.AST, bool]]([(root, True)])
-    stores = [call.lineno for call in kernel.calls("helper", *WRITES) if call.lineno < loop.node.lineno]
-    for node, is_narrowed in pending:
-        is_wide = is_narrowed and isinstance(node, ast.expr) and (kernel.shape(node) or ())[-1:] == (width,)
-        write = flow.write(node)
-        if is_wide and isinstance(node, ast.expr) and _is_lane(kernel, node, width):
-            copy.replace(node, places)
-        elif is_wide and isinstance(node, ast.Name) and write and (value := kernel.program.assigned(write)):
-            copy.replace(node, _at_places(kernel, loop, value, width, places))
-        elif is_wide and isinstance(node, ast.Subscript) and len(kernel.shape(node.value) or ()) == 1:
-            copy.replace(node, _at_places(kernel, loop, node.value, width, places))
-        elif isinstance(node, ast.Name) and node in flow.reaching:
-            later = [at for at in flow.writes[node.id] if at not in flow.reaching[node] and at.lineno >= node.lineno]
-            if is_wide or any(at.lineno < loop.node.lineno for at in later):
-                raise NotApplicable(f"line {node.lineno}: {node.id} is assigned again")
-        elif isinstance(node, ast.Call) and is_wide and kernel.op(node) not in {"load", *ELEMENTWISE}:
-            raise NotApplicable(f"line {node.lineno}: {ast.unparse(node.func)} does not go element by element")
-        elif isinstance(node, ast.Call) and kernel.op(node) == "load" and max(stores, default=0) >= node.lineno:
-            raise NotApplicable(f"line {max(stores)} may change what line {node.lineno} loaded")
-        else:
-            # Under a reduction, the whole tile is still meant.
-            stays = is_wide or (is_narrowed and isinstance(node, ast.Attribute | ast.keyword))
-            pending += [(child, stays) for child in ast.iter_child_nodes(node)]
-    return copy.of(root)
+    wide = [
+        at
+        for at in closure([tile], lambda value: value.inputs if opens(value) else ())
+        if (at.shape or ())[-1:] == (width,)
+    ]
+    steps = list(filter(opens, wide))
+    is_plain = all(at.op in ELEMENTWISE or at.op == "load" or (at.op == "expand" and at.data == (0,)) for at in steps)
+    is_disturbed = any(
+        disturber(kernel, at, (kernel.function.first[at], loop.span[0])) for at in steps if at.op == "load"
+    )
+    if not is_plain or is_disturbed or sum(len(kernel.users(at)) for at in steps) > _MOST_REPEATED:
+        return tile.then("gather", places, tile.rank - 1)
+    changes = {value: places for value in wide if not opens(value)}
+    for value in sorted(steps, key=lambda value: value.id):
+        changes[value] = (
+            changes[value.inputs[0]]
+            if value.op == "expand"
+            else value.with_inputs(changes.get(at, at) for at in value.inputs)
+        )
+    return changes[tile]

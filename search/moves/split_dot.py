@@ -7,22 +7,34 @@ them. The three that it leaves out are no larger than float32's own rounding. Op
 """
 
 import ast
-from collections.abc import Iterator
 
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel
-from search.analysis.rewrite import Rewrite
+from search.ir.errors import NotApplicable
+from search.ir.value import Value
 from search.moves.structural import structural
+from search.rewrite.rewrite import Rewrite
 
-EXACT = ("input_precision='ieee'", "allow_tf32=False")
+
+def precision_of(dot: Value) -> object:
+    """None where it is Triton's default, or not known."""
+    if given := dot.get("input_precision"):
+        return given.literal
+    return "ieee" if (allowed := dot.get("allow_tf32")) and allowed.literal is False else None
+
+
+def set_precision(edit: Rewrite, dots: list[Value], precision: str) -> None:
+    for call in (call for dot in dots for call in edit.nodes(dot)):
+        operands = edit.kernel.function.operands[call]
+        given = operands.get("input_precision") or operands["allow_tf32"]
+        if isinstance(keyword := edit.kernel.program.parent[given], ast.keyword):
+            edit.replace(keyword, f'input_precision="{precision}"')
+        else:
+            edit.replace(given, f'"{precision}"')
+            if "allow_tf32" in operands:
+                edit.replace(operands["allow_tf32"], "None")
 
 
 @structural("split_dot", "make an exact float32 product of six bfloat16 ones, on tensor cores", weight=6, retune=True)
-def SPLIT_DOT(kernel: Kernel) -> Iterator[str]:
-    exact = [keyword for call in kernel.calls("dot") for keyword in call.keywords if ast.unparse(keyword) in EXACT]
-    if not exact:
+def SPLIT_DOT(edit: Rewrite) -> None:
+    if not (exact := [dot for dot in edit.kernel.editable("dot") if precision_of(dot) == "ieee"]):
         raise NotApplicable("no tl.dot asks for IEEE precision")
-    edit = Rewrite(kernel)
-    for keyword in exact:
-        edit.replace(keyword, 'input_precision="bf16x6"')
-    yield edit.result()
+    set_precision(edit, exact, "bf16x6")

@@ -1,90 +1,128 @@
 """Turns a rewrite of one kernel into a move on a whole file."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
-from search.analysis.errors import NotApplicable
-from search.analysis.inline import inlined
-from search.analysis.kernel import Kernel, kernels
-from search.analysis.tidy import with_long_lines_broken
-from search.moves.move import Move, Variant
+from search.ir.errors import NotApplicable
+from search.ir.function import Loop
+from search.ir.kernel import Kernel, kernels
+from search.ir.value import Value
+from search.moves.action import Action, Argument
+from search.moves.move import Move
+from search.rewrite.lines import with_long_lines_broken
+from search.rewrite.respell import Respell
+from search.rewrite.rewrite import Rewrite
 from search.source.program import tree_of
 
-Rewriter = Callable[[Kernel], Iterable[str]]
+T = TypeVar("T", Loop, Value)
+Targets = Callable[[Kernel], Mapping[str, Any]]
+Choices = Mapping[str, Sequence[Argument]]
+
+_MOST_RESPELLINGS = 4
+_TOO_ODD = "the kernel's layout defeats the rewrite"
+
+
+def labelled(kernel: Kernel, parts: Iterable[T]) -> dict[str, T]:
+    """Loops or accesses as targets."""
+    return {kernel.label(part): part for part in parts if kernel.can_edit(part)}
+
+
+def numbered(kind: str, parts: Iterable[Any]) -> dict[str, Any]:
+    return {f"{kind} {number}": part for number, part in enumerate(parts, 1)}
 
 
 def structural(
-    name: str, summary: str, *, weight: float = 1.0, retune: bool = False, lossy: bool = False
-) -> Callable[[Rewriter], Move]:
-    """A decorator. The function yields each variant of the file, or raises `NotApplicable`."""
+    name: str,
+    summary: str,
+    *,
+    targets: Targets | None = None,
+    otherwise: str = "",
+    arguments: Choices | Callable[[Kernel], Choices] | None = None,
+    weight: float = 1.0,
+    retune: bool = False,
+    lossy: bool = False,
+) -> Callable[[Callable[..., None]], Move]:
+    """A decorator for `rewrite(edit, target, **arguments)`, which makes its edits or raises `NotApplicable`.
 
-    def make(rewrite: Rewriter) -> Move:
-        def apply(source: str, first_only: bool = False) -> tuple[str, ...]:
-            variants, reason = _rewritten(rewrite, source, first_only)
-            if not variants:
-                raise NotApplicable(reason)
-            return variants
+    There is an action for each target and each choice of arguments that it takes. Without `targets` it gets none, and
+    `otherwise` is the reason where a kernel has none.
+    """
 
-        return Move(
-            name,
-            summary,
-            apply,
-            weight,
-            structural=True,
-            retune=retune,
-            lossy=lossy,
-            probe=partial(apply, first_only=True),
-        )
+    def make(rewrite: Callable[..., None]) -> Move:
+        rule = _Rule(name, rewrite, targets, otherwise, arguments or {})
+        return Move(name, summary, rule.plan, rule.take, weight, structural=True, retune=retune, lossy=lossy)
 
     return make
 
 
-@lru_cache(maxsize=1024)
-def _rewritten(rewrite: Rewriter, source: str, first_only: bool) -> tuple[tuple[str, ...], str]:
-    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    variants, reasons = [], []
-    found = kernels(source)
-    for kernel in found:
-        try:
-            for variant in _seeing_into_helpers(rewrite, kernel):
-                tree_of(variant)
-                if first_only and variant != source:
-                    return (variant,), ""
-                variants.append(Variant.of(with_long_lines_broken(variant, source), kernel.name))
-            reason = "nothing in the kernel has the form it needs"
-        except NotApplicable as refusal:
-            reason = str(refusal)
-        except (SyntaxError, RecursionError):
-            reason = "the kernel's layout defeats the rewrite"
-        reasons.append(f"{kernel.name}: {reason}" if len(found) > 1 else reason)
-    return tuple(dict.fromkeys(v for v in variants if v != source)), "; ".join(reasons) or "the file launches no kernel"
+@dataclass(frozen=True)
+class _Rule:
+    name: str
+    rewrite: Callable[..., None]
+    targets: Targets | None
+    otherwise: str
+    arguments: Choices | Callable[[Kernel], Choices]
 
-
-def _seeing_into_helpers(rewrite: Rewriter, kernel: Kernel) -> Iterator[str]:
-    """The author's helpers stay where the move does not need to see into them."""
-
-    def written_out() -> Iterable[str]:
-        return () if inlined(kernel) is kernel else rewrite(inlined(kernel))
-
-    try:
-        yield from rewrite(kernel)
-    except NotApplicable as refusal:
-        try:
-            yield from any_of([written_out], "")
-        except NotApplicable:
-            # The other reason's line numbers are not this file's.
-            raise refusal from None
-
-
-def any_of(attempts: Iterable[Callable[[], Iterable[str]]], otherwise: str) -> Iterator[str]:
-    """The variants of every attempt that applies; if none does, the first one's reason."""
-    applies, reasons = False, []
-    for attempt in attempts:
-        try:
-            for variant in attempt():
+    def plan(self, source: str) -> Iterator[Action]:
+        found, reasons, applies = kernels(_plain(source)), [], False
+        for kernel in found:
+            own = []
+            try:
+                targets = self.targets(kernel) if self.targets else {"": None}
+                choices = self.arguments(kernel) if callable(self.arguments) else self.arguments
+            except (NotApplicable, RecursionError) as refusal:
+                targets, choices, own = {}, {}, [_TOO_ODD if isinstance(refusal, RecursionError) else str(refusal)]
+            for label, values in itertools.product(targets, itertools.product(*choices.values())):
+                action = Action(self.name, kernel.name, label, tuple(zip(choices, values, strict=True)))
+                try:
+                    edit, action = self._edited(kernel, action, targets[label])
+                    tree_of(edit.result())
+                except (NotApplicable, SyntaxError, RecursionError) as refusal:
+                    own.append(str(refusal) if isinstance(refusal, NotApplicable) else _TOO_ODD)
+                    continue
                 applies = True
-                yield variant
+                yield action
+            reasons.append(f"{kernel.name}: " * (len(found) > 1) + next(iter(own), self.otherwise))
+        if not applies:
+            raise NotApplicable("; ".join(reasons) or "the file launches no kernel")
+
+    def take(self, source: str, action: Action) -> str:
+        source, reason = _plain(source), f"the file launches no kernel called {action.kernel}"
+        for kernel in (kernel for kernel in kernels(source) if kernel.name == action.kernel):
+            try:
+                choices = self.arguments(kernel) if callable(self.arguments) else self.arguments
+                if [name for name, value in action.arguments if value in choices.get(name, ())] != list(choices):
+                    raise NotApplicable(f"{self.name} cannot take those arguments here")
+                edit, _ = self._edited(kernel, action, self._target(kernel, action))
+                return with_long_lines_broken(edit.finished(), source)
+            except (NotApplicable, SyntaxError, RecursionError) as refusal:
+                reason = str(refusal) if isinstance(refusal, NotApplicable) else _TOO_ODD
+        raise NotApplicable(reason)
+
+    def _target(self, kernel: Kernel, action: Action) -> Any:
+        if self.targets and action.target not in (targets := self.targets(kernel)):
+            raise NotApplicable(f"{kernel.name} has no {action.target} for {self.name}")
+        return targets[action.target] if self.targets else None
+
+    def _edited(self, kernel: Kernel, action: Action, target: Any, tries: int = 0) -> tuple[Rewrite, Action]:
+        edit = Rewrite(kernel)
+        try:
+            self.rewrite(edit, *[target] * bool(self.targets), **dict(action.arguments))
+            return edit, replace(action, requires=edit.close())
+        except Respell as request:
+            other = request.prepare(kernel)
+            if other is kernel or tries >= _MOST_RESPELLINGS:
+                raise NotApplicable(str(request)) from None
+        try:
+            return self._edited(other, action, self._target(other, action), tries + 1)
         except NotApplicable as refusal:
-            reasons.append(str(refusal))
-    if not applies:
-        raise NotApplicable(next(iter(reasons), otherwise))
+            raise NotApplicable(f"{refusal}{_WRITTEN_OUT * (not tries and 'line' in str(refusal))}") from None
+
+
+_WRITTEN_OUT = " (counting lines after khone's own preparatory rewrite)"
+
+
+def _plain(source: str) -> str:
+    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

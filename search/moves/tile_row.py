@@ -11,72 +11,161 @@ with one masked vector, whose reductions are sums, maxima or minima, and which s
 """
 
 import ast
-from collections.abc import Iterator
 
-from search.analysis.dtypes import is_float32
-from search.analysis.editor import Editor
-from search.analysis.errors import NotApplicable
-from search.analysis.host import hosts
-from search.analysis.index import Index
-from search.analysis.kernel import Kernel
-from search.analysis.operations import ELEMENTWISE, REDUCTIONS
-from search.analysis.rewrite import Rewrite
+from search.ir.errors import NotApplicable
+from search.ir.kernel import Kernel
+from search.ir.operations import ELEMENTWISE, REDUCTIONS
+from search.ir.value import Value, closure
 from search.moves.structural import structural
-from search.moves.vector_accumulator import Lanes
+from search.moves.vector_accumulator import COMBINERS, empty_lanes, lanes_update
+from search.rewrite.editor import Editor
+from search.rewrite.respell import Respell
+from search.rewrite.rewrite import Rewrite
 
 _TILE = 4096
+# Each costs a pass over the row, and a copy of the statements that lead to it.
+_MOST_REDUCTIONS = 16
+_REPLAYABLE = ELEMENTWISE | {"load", "store", "arange", "full", *COMBINERS}
 
 
 @structural("tile_row", "replace a tile that covers the row by loops over it", weight=2, retune=True)
-def TILE_ROW(kernel: Kernel) -> Iterator[str]:
-    _row(kernel)
-    kernel = _with_reductions_named(kernel)
-    (lane, tile, length), edit = _row(kernel), Rewrite(kernel)
-    vectors = [s for s in edit.body if any(kernel.shape(n) for n in ast.walk(s) if isinstance(n, ast.Name | ast.Call))]
-    reductions = {kernel.flow.statement(call): call for call in kernel.calls(*REDUCTIONS)}
-    stores = [statement for statement in vectors if kernel.has_effect(statement)]
-    _require_replayable(kernel, vectors, stores)
+def TILE_ROW(edit: Rewrite) -> None:
+    kernel, function = edit.kernel, edit.kernel.function
+    lane, tile, length = _row(kernel)
+    launches = edit.launches()
+    _require_replayable(kernel)
+    edit.require_own(lane, *kernel.values(*REDUCTIONS, "store"))
+    calls = {node: value for value in kernel.values(*REDUCTIONS) for node in edit.nodes(value)}
+    if not all(_is_named(kernel, call) for call in calls):
+        raise Respell(_with_reductions_named, "a reduction cannot be given a line of its own")
+    reductions = {function.statement(call): call for call in calls}
+    vectors = [statement for statement in kernel.body if _has_vector(kernel, statement)]
+    stores = [statement for statement in vectors if function.has_effect(function.span[statement])]
+    _require_unchanged(kernel, vectors)
     start = edit.fresh("start")
-    edit.replace(lane, f"{start} + {edit.of(lane)}")
+    edit.substitute({lane: edit.text(start) + lane})
 
     def steps(ends: list[ast.stmt]) -> list[ast.stmt]:
         needed = _needed(kernel, ends, set(vectors) - reductions.keys())
         return [statement for statement in vectors if statement in needed and statement not in reductions]
 
     def loop(ends: list[ast.stmt], *last: str) -> str:
-        lines = map(edit.statement, steps(ends))
-        return edit.nested(f"for {start} in range(0, {length}, {tile}):", "\n".join([*lines, *last]))
+        header = f"for {start} in range(0, {edit.spell(length, ends[-1])}, {tile}):"
+        return edit.nested(header, "\n".join([*map(edit.statement, steps(ends)), *last]))
 
     texts = {stores[-1]: loop(stores)} if stores else {}
     for statement, call in reductions.items():
-        stem, value = ast.unparse(getattr(statement, "targets", [call])[0]), kernel.operands(call)[0]
-        if is_float32(kernel, value):
-            lanes = Lanes(edit, call, stem, f"{edit.tl}.float32")
-            setup, result = [lanes.setup()], ""
-        else:
-            first, setup = _first_tile(edit, steps([statement]), value)
-            # `tl.max` widens whatever has fewer than 32 bits, and keeps any other type.
-            lanes = Lanes(edit, call, stem, f"{edit.tl}.max({first}).dtype")
-            setup.append(lanes.setup(first))
-            result = f".to({edit.tl}.sum({first}).dtype)" * (kernel.op(call) == "sum")
-        body = loop([statement], lanes.update())
-        edit.replace(lanes.input, lanes.name)
+        assert isinstance(statement, ast.Assign) and isinstance(call, ast.Call)
+        reduction, lanes = calls[call], edit.fresh(f"{edit.of(statement.targets[0])}_lanes")
+        source = function.operands[call]["input"]
+        dtype, setup, result = kernel.table.make("import", data="triton.language.float32"), list[str](), ""
+        initial = empty_lanes(reduction, dtype)
+        if not reduction["input"].dtype.is_float32:
+            first, setup = _first_tile(edit, steps([statement]), source)
+            # `tl.max` widens whatever has fewer than 32 bits, and keeps any other type. Integers have no infinity.
+            dtype = edit.text(f"{edit.tl}.max({first}).dtype")
+            initial = empty_lanes(reduction, dtype) if reduction.op == "sum" else edit.text(first).then("cast", dtype)
+            result = f".to({edit.tl}.sum({first}).dtype)" * (reduction.op == "sum")
+        setup.append(f"{lanes} = {edit.spell(initial, statement)}")
+        body = loop([statement], lanes_update(edit, lanes, reduction, statement))
+        edit.replace(source, lanes)
         edit.replace(call, edit.of(call) + result)
         texts[statement] = "\n".join([*setup, body, edit.statement(statement)])
     for statement in vectors:
         edit.replace(statement, texts.get(statement, ""))
-    for host in hosts(kernel):
-        edit.pass_value(host, tile, str(_TILE))
-    yield edit.result()
+    for launch in launches:
+        launch.pass_value(tile, str(_TILE))
+
+
+def _row(kernel: Kernel) -> tuple[Value, str, Value]:
+    """The one `tl.arange`, its tile, and the row's length."""
+    function, found = kernel.function, kernel.values("arange")
+    blocks = (
+        node for statement in kernel.body if hasattr(statement, "body") for node in kernel.program.under(statement)
+    )
+    if any(kernel.follows(function.value[node], "arange") for node in blocks if node in function.value):
+        raise NotApplicable("the kernel already loops or branches over its vectors")
+    bounds = map(kernel.index.bound_in, kernel.values("lt", "le"))
+    lengths = {bound.limit for bound in bounds if bound and not bound.offset}
+    is_row = len(found) == len(lengths) == 1 and found[0]["start"].literal == 0 and found[0]["end"].op == "parameter"
+    if not is_row or not 0 < len(kernel.values(*REDUCTIONS)) <= _MOST_REDUCTIONS:
+        raise NotApplicable("the kernel does not reduce one masked vector that covers a row")
+    tile = found[0]["end"]
+    if any(user.op in ("add", "sub", "mul", "truediv", "floordiv") for user in kernel.users(tile)):
+        raise NotApplicable(f"{tile.data.name} is more than the vector's length")
+    return found[0], tile.data.name, kernel.index.value(lengths.pop())
+
+
+def _require_replayable(kernel: Kernel) -> None:
+    line = kernel.function.line
+    for value in (at for at in kernel.values() if at.shape or any(part.shape for part in at.inputs)):
+        is_known = value.op in _REPLAYABLE and (
+            value.op not in REDUCTIONS or {"return_indices", "dtype"}.isdisjoint(value.names)
+        )
+        if not is_known and value.data != "dtype":
+            raise NotApplicable(f"line {line(value)}: that cannot be done a tile at a time")
+        if value.shape is None or value.rank > 1:
+            raise NotApplicable(f"line {line(value)}: it is not a scalar or a vector")
+        if "pointer" in value.names and value["pointer"].shape and "mask" not in value.names:
+            raise NotApplicable(f"line {line(value)}: without a mask, the last tile would pass the row's end")
+    stored = next((kernel.function.first[at] for at in kernel.values("store") if at.shape), None)
+    if stored and kernel.values("load", *REDUCTIONS, within=(stored, len(kernel.function.trace))):
+        raise NotApplicable("the kernel loads or reduces after it has stored a vector")
+
+
+def _require_unchanged(kernel: Kernel, vectors: list[ast.stmt]) -> None:
+    """The statements run again later, so each scalar that they read must still be the same."""
+    function = kernel.function
+    end = function.span[vectors[-1]][0]
+    for node in (node for statement in vectors for node in kernel.program.under(statement) if node in function.seen):
+        read = function.seen[node]
+        if not (read.value.shape or function.variables.holds(read.binding, read.value, end)):
+            raise Respell(_with_scalars_apart, f"{read.binding.name} is assigned again")
+
+
+def _with_scalars_apart(kernel: Kernel) -> Kernel:
+    """With a copy of each scalar that a vector is computed from, if its variable is later used for something else."""
+    edit, function = Rewrite(kernel), kernel.function
+    for statement in (at for at in kernel.body if _has_vector(kernel, at)):
+        for node in (at for at in kernel.program.under(statement) if isinstance(at, ast.Name) and at in function.seen):
+            read = function.seen[node]
+            is_kept = function.variables.holds(read.binding, read.value, function.span[kernel.body[-1]][0])
+            if not (read.value.shape or is_kept):
+                copy = edit.names.of(function, node, f"{node.id}_before")
+                if isinstance(update := kernel.program.parent[node], ast.AugAssign) and update.target is node:
+                    edit.replace(update, f"{node.id} = {edit.expression(update, copy)}")
+                else:
+                    edit.replace(node, copy)
+    return kernel.again(edit.result())
+
+
+def _has_vector(kernel: Kernel, statement: ast.stmt) -> bool:
+    function = kernel.function
+    values = [function.value[node] for node in kernel.program.under(statement) if node in function.value]
+    return any(value.shape for value in (*values, *function.trace[slice(*function.span[statement])]))
+
+
+def _is_named(kernel: Kernel, call: ast.AST) -> bool:
+    parent = kernel.program.parent[call]
+    return isinstance(parent, ast.Assign) and [*map(type, parent.targets)] == [ast.Name]
+
+
+def _with_reductions_named(kernel: Kernel) -> Kernel:
+    edit = Rewrite(kernel)
+    for value in kernel.values(*REDUCTIONS):
+        for call in (at for at in edit.nodes(value) if not _is_named(kernel, at)):
+            if isinstance(call, ast.Call) and edit.names.can_name(kernel.function, call):
+                edit.names.of(kernel.function, call, f"row_{value.op}")
+    return kernel.again(edit.result())
 
 
 def _first_tile(edit: Rewrite, steps: list[ast.stmt], value: ast.expr) -> tuple[str, list[str]]:
     """A name for a reduction's input on the first tile, and the lines that compute it. Only they can tell its type."""
-    copy = Editor(edit.kernel.program, edit.kernel.text)
+    copy, seen = Editor(edit.kernel.program, edit.kernel.text), edit.kernel.function.seen
     names = [node for part in (*steps, value) for node in ast.walk(part) if isinstance(node, ast.Name)]
-    written = {name.id: "" for name in names if isinstance(name.ctx, ast.Store)}
-    renamed = {name: edit.fresh(f"first_{name}") for name in written}
-    for name in (name for name in names if name.id in renamed):
+    written = {name: None for name in names if isinstance(name.ctx, ast.Store)}
+    renamed = {name: edit.fresh(f"first_{name}") for name in dict.fromkeys(at.id for at in written)}
+    for name in (at for at in names if at in written or (at in seen and seen[at].node in written)):
         copy.replace(name, renamed[name.id])
     lines = [copy.statement(statement) for statement in steps]
     if isinstance(value, ast.Name):
@@ -85,60 +174,11 @@ def _first_tile(edit: Rewrite, steps: list[ast.stmt], value: ast.expr) -> tuple[
     return first, [*lines, f"{first} = {copy.of(value)}"]
 
 
-def _row(kernel: Kernel) -> tuple[ast.Call, str, str]:
-    """The one `tl.arange`, its tile, and the row's length."""
-    if any(hasattr(node, "body") and kernel.fed_by(node, "arange") for node in kernel.function.body):
-        raise NotApplicable("the kernel already loops or branches over its vectors")
-    found, index = kernel.calls("arange"), Index(kernel)
-    tile = len(found) == 1 and (end := kernel.operand(found[0], "end")) and kernel.parameter(end)
-    bounds = [index.bound(difference) for difference in map(index.comparison, kernel.nodes) if difference]
-    lengths = {str(bound.limit) for bound in bounds if bound and not bound.offset}
-    if not tile or len(lengths) != 1 or not kernel.calls(*REDUCTIONS):
-        raise NotApplicable("the kernel does not reduce one masked vector that covers a row")
-    if any(isinstance(kernel.program.parent[read], ast.BinOp) for read in kernel.reads(tile)):
-        raise NotApplicable(f"{tile} is more than the vector's length")
-    return found[0], tile, lengths.pop()
+def _needed(kernel: Kernel, ends: list[ast.stmt], vectors: set[ast.stmt]) -> dict[ast.stmt, None]:
+    function = kernel.function
 
+    def sources(statement: ast.stmt) -> list[ast.stmt]:
+        reads = (function.seen[node] for node in kernel.program.under(statement) if node in function.seen)
+        return [source for read in reads for at in read.writes() if (source := function.statement(at)) in vectors]
 
-def _with_reductions_named(kernel: Kernel) -> Kernel:
-    for call in reversed(kernel.calls(*REDUCTIONS)):
-        statement = kernel.flow.statement(call)
-        if not (isinstance(statement, ast.Assign) and statement.value is call):
-            edit = Rewrite(kernel)
-            name = edit.fresh(f"row_{kernel.op(call)}")
-            edit.before(statement, f"{name} = {edit.of(call)}")
-            edit.replace(call, name)
-            return _with_reductions_named(kernel.again(edit.result()))
-    return kernel
-
-
-def _needed(kernel: Kernel, ends: list[ast.stmt], vectors: set[ast.stmt]) -> set[ast.stmt]:
-    found = list(ends)
-    for statement in found:
-        writes = [write for node in ast.walk(statement) for write in kernel.flow.reaching.get(node, ())]
-        found += {kernel.flow.statement(write) for write in writes} & vectors - set(found)
-    return set(found)
-
-
-def _has_options(kernel: Kernel, call: ast.Call) -> bool:
-    return kernel.op(call) in REDUCTIONS and any(kernel.is_set(call, name) for name in ("return_indices", "dtype"))
-
-
-def _require_replayable(kernel: Kernel, vectors: list[ast.stmt], stores: list[ast.stmt]) -> None:
-    flow = kernel.flow
-    known = ELEMENTWISE | {"load", "store", "arange", "zeros", "full", "sum", "max", "min", "program_id"}
-    for node in (node for statement in vectors for node in ast.walk(statement)):
-        if isinstance(node, ast.Call) and (kernel.op(node) not in known or _has_options(kernel, node)):
-            raise NotApplicable(f"line {node.lineno}: {ast.unparse(node.func)} cannot be done a tile at a time")
-        if isinstance(node, ast.Name) and node in flow.reaching:
-            if (shape := kernel.shape(node)) is None or len(shape) > 1:
-                raise NotApplicable(f"line {node.lineno}: {node.id} is not a scalar or a vector")
-            # The statement runs again later, in a loop.
-            writes = flow.writes[node.id]
-            mixed = shape and not all(flow.statement(write) in vectors for write in writes)
-            if mixed or (not shape and flow.write(node) is not writes[-1]):
-                raise NotApplicable(f"line {node.lineno}: {node.id} is assigned again")
-    for access in (access for access in kernel.accesses if kernel.shape(access.pointer) and not access.mask):
-        raise NotApplicable(f"line {access.call.lineno}: without a mask, the last tile would pass the row's end")
-    if stores and any(call.lineno > stores[0].lineno for call in kernel.calls("load", *REDUCTIONS)):
-        raise NotApplicable("the kernel loads or reduces after it has stored a vector")
+    return closure(ends, sources)

@@ -7,41 +7,46 @@ position, the first in Triton 3.6 and the last in 3.9, and a wrong pick gives ea
 valid.
 """
 
-import ast
-from collections.abc import Iterator
+from search.ir.calls import expanded
+from search.ir.index import lanes
+from search.ir.kernel import Kernel
+from search.ir.polynomial import ONE
+from search.ir.value import Value
+from search.moves.structural import labelled, structural
+from search.rewrite.rewrite import Rewrite
 
-from search.analysis.editor import ATOM
-from search.analysis.errors import NotApplicable
-from search.analysis.index import Index, lanes
-from search.analysis.kernel import Access, Kernel
-from search.analysis.rewrite import Rewrite
-from search.moves.structural import structural
-
-
-@structural("transpose", "run a warp along the other axis of a tile whose contiguity is hidden", weight=5, retune=True)
-def TRANSPOSE(kernel: Kernel) -> Iterator[str]:
-    if not (hidden := [access for access in kernel.accesses if _is_hidden(kernel, access)]):
-        raise NotApplicable("no 2-D load or store hides its contiguous axis behind // or %")
-    for access in hidden:
-        edit = Rewrite(kernel)
-        for part in filter(None, (access.pointer, access.mask, access.value)):
-            if rank := len(kernel.shape(part) or ()):
-                turned = f"{edit.tl}.trans({edit.of(part)})" if rank == 2 else f"{edit.of(part, ATOM)}[:, None]"
-                edit.replace(part, turned)
-        if access.op == "load":
-            edit.replace(access.call, f"{edit.tl}.trans({edit.of(access.call)})")
-        yield edit.result()
+_TILES = ("pointer", "mask", "value", "other")
 
 
-def _is_hidden(kernel: Kernel, access: Access) -> bool:
-    shape = kernel.shape(access.pointer) or ()
-    if access.op not in ("load", "store") or len(shape) != 2 or "1" in shape or kernel.op(access.pointer) == "trans":
-        return False
-    if any(part and kernel.shape(part) is None for part in (access.mask, access.value)):
-        return False
-    divides = any(
-        isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod) and kernel.shape(node)
-        for node in kernel.flow.feeds(access.pointer)
+def _hidden(kernel: Kernel) -> dict[str, Value]:
+    divided = kernel.function.downstream(value for value in kernel.values("floordiv", "mod") if value.shape)
+    return labelled(
+        kernel, (at for at in kernel.values("load", "store") if at["pointer"] in divided and _can_turn(kernel, at))
     )
-    address = Index(kernel).of(access.pointer)
-    return divides and not any(lane.terms[0] in address.terms for lane, _ in lanes(address).values())
+
+
+def _can_turn(kernel: Kernel, access: Value) -> bool:
+    pointer = access["pointer"]
+    if (
+        pointer.rank != 2
+        or access.shape is None
+        or pointer.op == "trans"
+        or any(at.literal == 1 for at in pointer.shape or ())
+    ):
+        return False
+    address = kernel.index.of(pointer)
+    return not any(address.coefficient(lane) == ONE for lane in lanes(address).values())
+
+
+@structural(
+    "transpose",
+    "run a warp along the other axis of a tile whose contiguity is hidden",
+    targets=_hidden,
+    otherwise="no 2-D load or store hides its contiguous axis behind // or %",
+    weight=5,
+    retune=True,
+)
+def TRANSPOSE(edit: Rewrite, access: Value) -> None:
+    tiles = (part for name in _TILES if (part := access.get(name)) and part.rank)
+    turned = {(access, part): part.then("trans") if part.rank == 2 else expanded(part, [1]) for part in tiles}
+    edit.substitute({access: access.then("trans")} if access.op == "load" else {}, turned)

@@ -9,83 +9,84 @@ The host guards it with `N <= 32768`. The tile is no knob from then on.
 """
 
 import ast
-from collections.abc import Iterator
-from functools import partial
 
-from search.analysis.errors import NotApplicable
-from search.analysis.host import Host, hosts
-from search.analysis.kernel import Kernel, Loop
-from search.analysis.rewrite import Rewrite
-from search.analysis.sweep import sweep
-from search.analysis.tidy import substitute_zero, without_dead_code
-from search.analysis.values import value_number
-from search.moves.reuse_loads import with_loads_reused
-from search.moves.structural import any_of, structural
-from search.source.tiles import tiles
+from search.ir.conditions import Kind, condition
+from search.ir.errors import NotApplicable
+from search.ir.function import Loop
+from search.ir.index import Bound
+from search.ir.kernel import Kernel
+from search.ir.tiles import tiles
+from search.moves.reuse_loads import reuse_loads
+from search.moves.structural import structural
+from search.rewrite.rewrite import Rewrite
 
 # An SM has 65,536 registers, and the row needs room to work beside it.
 _WIDEST = 32_768
 _MOST_PER_WARP = 2_048
 
+Row = tuple[Bound, list[Loop]]
 
-@structural("whole_row", "replace a tile loop by one tile that covers the row", weight=5, retune=True)
-def WHOLE_ROW(kernel: Kernel) -> Iterator[str]:
-    groups: dict[tuple[str, str], list[Loop]] = {}
+
+def _rows(kernel: Kernel) -> dict[str, Row]:
+    """The loops that step through one length by one tile, under the label of the first."""
+    groups: dict[object, Row] = {}
     for loop in kernel.loops:
-        if tail := next(iter(sweep(kernel, loop).values()), None):
-            groups.setdefault((str(tail.size), str(tail.limit)), []).append(loop)
-    attempts = (partial(_cover, kernel, *row, loops) for row, loops in groups.items())
-    return any_of(attempts, "no for loop steps through a row by a tile that the launch passes")
+        if tail := next(iter(kernel.index.sweep(loop).values()), None):
+            groups.setdefault((tail.size, tail.limit), (tail, []))[1].append(loop)
+    return {kernel.label(loops[0]): (tail, loops) for tail, loops in groups.values()}
 
 
-def _cover(kernel: Kernel, tile: str, length: str, loops: list[Loop]) -> list[str]:
-    flow, launches = kernel.flow, hosts(kernel)
-    if kernel.calls("dot"):
+@structural(
+    "whole_row",
+    "replace a tile loop by one tile that covers the row",
+    targets=_rows,
+    otherwise="no for loop steps through a row by a tile that the launch passes",
+    weight=5,
+    retune=True,
+)
+def WHOLE_ROW(edit: Rewrite, row: Row) -> None:
+    kernel, function, (tail, loops), launches = edit.kernel, edit.kernel.function, row, edit.launches()
+    assert tail.size.atom
+    tile, length = tail.size.atom.data.name, kernel.index.value(tail.limit)
+    if kernel.values("dot"):
         raise NotApplicable("a whole row of a tl.dot's operand would not fit in shared memory")
-    if any(other.covers for other in tiles(kernel.program, kernel.function) if other.name == tile):
+    if any(other.covers for other in tiles(kernel) if other.name == tile):
         raise NotApplicable(f"{tile} already has to cover an axis")
-    for read in kernel.reads(tile):
-        parent = kernel.program.parent[read]
-        if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult) and kernel.follows_program(parent):
-            raise NotApplicable(f"{tile} also divides the work among programs")
-    if any(flow.is_inside(a.node, b.node) for a in loops for b in loops if a is not b):
+    if any(user.op == "mul" and kernel.follows(user, "program_id") for user in kernel.users(tail.size.atom)):
+        raise NotApplicable(f"{tile} also divides the work among programs")
+    if any(not loop.around.isdisjoint(loops) for loop in loops):
         raise NotApplicable(f"loops by {tile} are nested")
-    edit = Rewrite(kernel)
+    edit.require_own(*loops)
     for loop in loops:
-        reads = [read for read in kernel.reads(loop.counter) if loop.node.target in flow.reaching[read]]
-        if any(len(flow.reaching[read]) > 1 or not flow.is_inside(read, loop.node) for read in reads):
-            raise NotApplicable(f"{loop.counter} is changed in its loop, or read after it")
-        for read in sorted(reads, key=lambda read: -len(list(kernel.program.ancestors(read)))):
-            substitute_zero(edit, read)
+        binding = kernel.program.binding[loop.target]
+        results = (loop.leaks.get(binding.name), *(at.result for at in loop.carried if at.name == binding.name))
+        inside = [node for statement in loop.node.body for node in kernel.program.under(statement)]
+        if any(result in function.live for result in results) or not set(binding.writes).isdisjoint(inside):
+            raise NotApplicable(f"{binding.name} is changed in its loop, or read after it")
+        for read in reversed(
+            [at for at in inside if isinstance(at, ast.Name) and kernel.program.binding.get(at) is binding]
+        ):
+            _put_zero(edit, read)
         edit.replace(loop.node, edit.block(loop.node.body))
     width = edit.fresh("width")
-    for host in launches:
-        warps = host.given("num_warps")
-        floor = (warps and kernel.program.constant(warps)) or 4
-        edit.pass_value(host, tile, width)
-        edit.pass_value(host, "num_warps", f"max({floor}, {width} // {_MOST_PER_WARP})")
-
-    def setup(host: Host) -> list[str]:
-        return [f"{width} = 1 << ({edit.on_host(host, length)} - 1).bit_length()  # the next power of 2"]
-
-    edit.guard(launches, lambda host: f"0 < {edit.on_host(host, length)} <= {_WIDEST}", setup)
-    source = without_dead_code(kernel.again(_without_repeats(kernel.again(edit.result()))))
-    return [with_loads_reused(kernel.again(source))]
+    for launch in launches:
+        warps = launch.launch.given("num_warps")
+        launch.pass_value(tile, width)
+        launch.pass_value("num_warps", f"max({(warps and warps.integer) or 4}, {width} // {_MOST_PER_WARP})")
+        edit.when_guarded(launch, f"{width} = 1 << ({launch.spell(length)} - 1).bit_length()  # the next power of 2")
+    edit.require(condition(Kind.WITHIN, length, kernel.table.constant(_WIDEST)))
+    edit.leaves_dead_code()
+    edit.then(reuse_loads)
 
 
-def _without_repeats(kernel: Kernel) -> str:
-    """Each loop had set up its own index and mask, and now they are the same."""
-    edit = Rewrite(kernel)
-    held: dict[str, object] = {}
-    for statement in edit.body:
-        match statement:
-            case ast.Assign([ast.Name(id=name)], value) if not kernel.has_effect(statement):
-                if held.get(name) == (number := value_number(kernel, value)):
-                    edit.remove(statement)
-                held[name] = number
-            case _:
-                written = [
-                    n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-                ]
-                held |= dict.fromkeys(written)
-    return edit.result()
+def _put_zero(edit: Rewrite, node: ast.expr) -> None:
+    """In an integer's place, and drop the terms that this cancels."""
+    match parent := edit.kernel.program.parent[node]:
+        case ast.BinOp(op=ast.Mult()) if edit.kernel.function.value[parent].shape == ():
+            _put_zero(edit, parent)
+        case ast.BinOp(left, ast.Add(), right):
+            edit.replace(parent, edit.of(right if node is left else left))
+        case ast.BinOp(left, ast.Sub(), right) if node is right:
+            edit.replace(parent, edit.of(left))
+        case _:
+            edit.replace(node, "0")

@@ -20,7 +20,19 @@ from search.record.trace import parts_of, read_trace
 Row = dict[str, Any]
 STAGES = ("propose", "hash", "compile", "judge", "gate")
 _SMALL = (
-    *("trial", "parents", "generation", "move", "shape", "status", "reason", "duplicate_by", "leader", "knobs"),
+    *(
+        "trial",
+        "parents",
+        "generation",
+        "move",
+        "action",
+        "shape",
+        "status",
+        "reason",
+        "duplicate_by",
+        "leader",
+        "knobs",
+    ),
     *("latency_us", "throughput", "spread", "estimate", "flags", "spatial_state", "moved_bytes", "elapsed_s"),
     *("task", "metric", "device", "l1", "l2", *(f"{stage}_s" for stage in STAGES)),
 )

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from harness import UsageError
+from search.moves import Action
 from search.offline.importance import importance
 from search.offline.run import STAGES, Row, Run
 
@@ -62,6 +63,7 @@ def lineage(run: Run, shape: str) -> Iterator[Row]:
         row = run.row(at)
         knobs = json.loads(row["knobs"] or "{}")
         changes = [f"{key} {before[key]} -> {knobs[key]}" for key in knobs if before.get(key, knobs[key]) != knobs[key]]
+        changes = changes or [str(Action.from_json(action)) for action in filter(None, [row["action"]])]
         step = {"trial": row["trial"], "on": row["shape"], "move": row["move"], "changed": ", ".join(changes)}
         yield {"run": run.name, "shape": shape, **step, "us": _plain(run.cost[at]), "gain": _plain(run.gain[at])}
         before = knobs

@@ -8,7 +8,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from harness import Figures
 from harness.values.verdict import Shape
-from search.source.sites import Value
+from search.sites.sites import Value
 
 
 @dataclass(frozen=True)

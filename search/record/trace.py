@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from harness.errors import UsageError
 from harness.values.verdict import Launch, Status, shape_from, shape_name
 from harness.workers.environment import cores
+from search.moves.action import Action
 from search.record.compact import compact, recover, staged
 from search.record.files import FORMAT, write_atomically, writing
 from search.record.trial import Trial
@@ -45,8 +46,11 @@ SCHEMA = pa.schema(
         *((name, pa.list_(pa.int8())) for name in ("l1_multihot", "l2_multihot")),
         *((name, pa.string()) for name in ("prompt", "reply", "model")),
         *((name, pa.int64()) for name in ("agent_call", "prompt_tokens", "completion_tokens")),
+        ("action", pa.string()),
     ]
 )
+_OPTIONAL = {"action"}
+"""Release 0.1 did not write these, so they are null in its parts."""
 
 
 def load_trace(folder: str | os.PathLike[str], columns: Sequence[str] | None = None, strict: bool = True) -> pa.Table:
@@ -117,7 +121,8 @@ class Trace:
 
     def append(self, trial: Trial) -> None:
         as_text = {"knobs": json.dumps(trial.knobs), "launches": json.dumps(list(map(vars, trial.launches)))}
-        self._pending.append(vars(trial) | as_text | {"shape": shape_name(trial.shape)})
+        named = {"shape": shape_name(trial.shape), "action": trial.action and trial.action.to_json()}
+        self._pending.append(vars(trial) | as_text | named)
 
     def flush(self) -> None:
         if not self._pending:
@@ -150,14 +155,16 @@ def _read(part: Path, columns: Sequence[str] | None = None, trials: Sequence[int
     wanted = columns or SCHEMA.names
     try:
         with pq.ParquetFile(part, page_checksum_verification=True, pre_buffer=False) as file:
-            if not set(SCHEMA.names).issubset(file.schema_arrow.names):
+            if not (absent := set(SCHEMA.names).difference(file.schema_arrow.names)) <= _OPTIONAL:
                 raise pa.ArrowInvalid("it is no part of a trace")
             groups = [at for at in range(file.num_row_groups) if not trials or _may_hold(file, at, trials)]
-            table = file.read_row_groups(groups, list(wanted), use_threads=False)
+            table = file.read_row_groups(groups, list({*wanted, "trial"} - absent), use_threads=False)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise UsageError(f"{part} is damaged ({str(error).strip()}); restore it, or choose another --out") from error
     if trials:
         table = table.filter(pc.is_in(table["trial"], pa.array(trials, pa.int64())))
+    for name in absent:
+        table = table.append_column(name, pa.nulls(len(table), SCHEMA.field(name).type))
     return table.select(wanted)
 
 
@@ -171,4 +178,5 @@ def _to_trial(row: dict[str, Any]) -> Trial:
     row |= {name: tuple(row[name] or ()) for name in ("parents", "flags", "ops", "l1_multihot", "l2_multihot")}
     row |= {"knobs": json.loads(row["knobs"]), "status": Status(row["status"])}
     row["launches"] = tuple(Launch(**launch) for launch in json.loads(row["launches"]))
+    row["action"] = row["action"] and Action.from_json(row["action"])
     return Trial(**row)

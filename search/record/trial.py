@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from harness.values.verdict import Launch, Shape, Status
-from search.source.sites import Value
+from search.moves.action import Action
+from search.sites.sites import Value
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Trial:
     model: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    action: Action | None = None
 
     @property
     def cost(self) -> float:

@@ -12,7 +12,7 @@ from search.moves import NotApplicable
 from search.moves.knob import effective, fits, tunable
 from search.profiles.profile import Profile
 from search.replay.recorded import Reading, Recorded, Setting, source_at
-from search.source.sites import Value, sites
+from search.sites.sites import Value, sites
 from search.spaces.priors import algorithm_for, steering_label
 from search.spaces.space import Space
 

@@ -16,9 +16,9 @@ from search.evolve.warm import Lesson
 from search.moves import allowed
 from search.record.trial import Trial
 from search.replay.recorded import Recorded
+from search.sites.sites import knob_values
 from search.source.canonical import khash
 from search.source.interface import interface
-from search.source.sites import knob_values
 from search.spaces.priors import priors_for
 from search.spaces.space import Space
 

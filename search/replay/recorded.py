@@ -12,7 +12,7 @@ from harness import Status, UsageError
 from harness.values.verdict import Shape
 from search.moves.knob import effective
 from search.record.files import write_atomically
-from search.source.sites import Value, sites, with_knobs
+from search.sites.sites import Value, sites, with_knobs
 
 FORMAT = 1
 Setting = tuple[Value, ...]

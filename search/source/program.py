@@ -26,7 +26,7 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Launch:
+class LaunchCall:
     """`kernel[grid](...)`"""
 
     kernel: ast.FunctionDef
@@ -116,14 +116,27 @@ class Program(Scopes):
         return [kernel for kernel in self.kernels if kernel.name not in copies]
 
     @cached_property
-    def launches(self) -> list[Launch]:
+    def launches(self) -> list[LaunchCall]:
         return [
-            Launch(kernel, call, call.func.slice)
+            LaunchCall(kernel, call, call.func.slice)
             for call in self.calls
             if isinstance(call.func, ast.Subscript)
-            for kernel in self.kernels
-            if any(self.definition(value) is kernel for value in self.values(call.func.value))
+            for kernel in dict.fromkeys(map(self.definition, self.values(call.func.value)))
+            if kernel and self.is_kernel(kernel)
         ]
+
+    @cached_property
+    def launch_calls(self) -> set[ast.Call]:
+        return {launch.call for launch in self.launches}
+
+    @cached_property
+    def stores(self) -> dict[str, list[ast.Attribute]]:
+        """The assignments to attributes, by the attribute's name."""
+        found: dict[str, list[ast.Attribute]] = {}
+        for node in self.nodes:
+            if type(node) is ast.Attribute and isinstance(node.ctx, ast.Store):
+                found.setdefault(node.attr, []).append(node)
+        return found
 
     def values(self, node: ast.expr, seen: frozenset[Binding] = frozenset()) -> Iterator[ast.expr]:
         """The expressions that a name or a conditional may stand for."""
@@ -137,31 +150,6 @@ class Program(Scopes):
                 yield from self.values(value, seen | {binding}) if value else [node]
         else:
             yield node
-
-    def visible_writes(self, read: ast.Name) -> list[ast.AST]:
-        """The writes that a read may see. A local that is used again for something else hides its earlier values."""
-        binding = self.binding[read]
-        owner = binding.scope.node
-        if len(binding.writes) < 2 or not isinstance(owner, ast.FunctionDef):
-            return binding.writes
-        around = list(self.ancestors(read))
-        found: list[ast.AST] = []
-        last: ast.AST = owner
-        for write in binding.writes:
-            statement = next(at for at in (write, *self.ancestors(write)) if isinstance(at, ast.stmt))
-            holder = self.parent[statement]
-            if isinstance(write, ast.arg) or (isinstance(statement, ast.For) and statement in around):
-                found.append(write)
-            elif self._extent[statement][1] > self._extent[read][0]:
-                loops = (at for at in around if isinstance(at, ast.For | ast.While) and not self.holds(at, last))
-                found += [write] * any(self.holds(loop, write) for loop in loops)
-            elif holder not in around or not isinstance(statement, ast.Assign | ast.AnnAssign | ast.FunctionDef):
-                found.append(write)
-            elif self.is_in_else(holder, write) == self.is_in_else(holder, read):
-                found, last = [write], write
-        # A closure runs later than it is written.
-        is_late = next(at for at in around if isinstance(at, ast.FunctionDef)) is not owner
-        return binding.writes if is_late or not found else found
 
     def is_in_else(self, branch: ast.AST, node: ast.AST) -> bool:
         other = getattr(branch, "orelse", [])

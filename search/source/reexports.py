@@ -12,6 +12,8 @@ from search.source.scopes import Binding, Scopes
 _LANGUAGE = {"constexpr", "program_id"}
 # Triton's language has none of these.
 _LIBDEVICE = {"tanh", "log1p", "expm1", "pow", "rint", "round", "nearbyint", "fast_expf", "fast_logf", "fast_dividef"}
+# It has these, but a second name that comes from the same module and is used for no more is libdevice all the same.
+_MATH = {"exp", "exp2", "log", "log2", "sqrt", "rsqrt", "erf", "sin", "cos", "div_rn", "floor", "ceil"}
 
 
 def reexports(scopes: Scopes) -> dict[Binding, str]:
@@ -26,7 +28,10 @@ def reexports(scopes: Scopes) -> dict[Binding, str]:
         uses = {binding: _attributes(scopes, binding, functions) for binding in imported if functions}
         languages = [at for at in uses if uses[at] & _LANGUAGE or paths[at] == {"triton.language"}]
         if any(uses[at] for at in languages):
-            found |= {at: "triton.language.extra.libdevice" for at in uses if uses[at] & _LIBDEVICE}
+            homes = {path.rpartition(".")[0] for at in languages for path in paths[at]}
+            siblings = [at for at in uses if {path.rpartition(".")[0] for path in paths[at]} <= homes]
+            devices = [at for at in uses if uses[at] & _LIBDEVICE or (at in siblings and set() < uses[at] <= _MATH)]
+            found |= dict.fromkeys(devices, "triton.language.extra.libdevice")
             found |= {compiler: "triton"} | dict.fromkeys(languages, "triton.language")
     return {binding: found[binding] for binding in hidden if binding in found}
 

@@ -1,6 +1,5 @@
 """What cannot fit on the card, or within a profile's limits, and so is not compiled or not timed."""
 
-import ast
 import math
 from collections.abc import Iterator, Mapping
 
@@ -8,9 +7,12 @@ from harness import Status, Verdict
 from harness.values.build import Build
 from harness.values.card import Card
 from harness.values.verdict import Launch
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import Kernel, Loop, kernels
-from search.source.sites import TRITON_DEFAULTS, Value
+from search.ir.errors import NotApplicable
+from search.ir.function import Loop
+from search.ir.kernel import Kernel, kernels
+from search.ir.operations import LOADS
+from search.ir.value import Value
+from search.sites.sites import TRITON_DEFAULTS
 
 Pipeline = tuple[str, str, str, tuple[tuple[str, ...], ...]]
 """A kernel, a loop's stages, the rows of its first product, and the shape of each tile that it loads for a product."""
@@ -25,24 +27,23 @@ def pipelines(source: str) -> tuple[Pipeline, ...]:
 
 def _pipeline(kernel: Kernel, loop: Loop) -> Iterator[Pipeline]:
     """Triton pipelines only an innermost loop, and no branch within it."""
-    inner = [node for node in kernel.program.under(loop.node) if isinstance(node, ast.For | ast.While | ast.If)]
-    dots = kernel.calls("dot", within=loop.node)
-    if not dots or set(inner) - {loop.node} or kernel.op(loop.call) == "static_range":
+    dots = kernel.values("dot", within=loop)
+    if not dots or loop.inner or loop.kind != "range" or any(at.parent is loop for at in kernel.function.branches):
         return
-    loads = dict.fromkeys(_behind(kernel, operand) for dot in dots for operand in kernel.operands(dot)[:2])
-    own = kernel.calls("load", "descriptor_load", within=loop.node)
-    shapes = tuple(shape for load in loads if load in own and (shape := kernel.shape(load)))
-    stages = next((ast.unparse(at.value) for at in loop.call.keywords if at.arg == "num_stages"), "num_stages")
-    yield kernel.name, stages, (kernel.shape(dots[0]) or ("1",))[0], shapes
+    own = kernel.values(*LOADS, within=loop)
+    loads = dict.fromkeys(_untransposed(operand) for dot in dots for operand in dot.inputs[:2])
+    shapes = tuple(tuple(map(_size, load.shape)) for load in loads if load in own and load.shape)
+    stages = _size(loop.settings["num_stages"]) if "num_stages" in loop.settings else "num_stages"
+    yield kernel.name, stages, _size(dots[0].shape[0]) if dots[0].shape else "1", shapes
 
 
-def _behind(kernel: Kernel, operand: ast.expr) -> ast.expr:
-    node = kernel.flow.resolve(operand)
-    if isinstance(node, ast.Attribute) and node.attr == "T":
-        return _behind(kernel, node.value)
-    return (
-        _behind(kernel, kernel.operands(node)[0]) if isinstance(node, ast.Call) and kernel.op(node) == "trans" else node
-    )
+def _untransposed(tile: Value) -> Value:
+    return _untransposed(tile.inputs[0]) if tile.op == "trans" else tile
+
+
+def _size(size: Value) -> str:
+    """A number or a parameter's name; else empty."""
+    return str(size.integer or (size.data.name if size.op == "parameter" else ""))
 
 
 class Limits:
@@ -52,7 +53,7 @@ class Limits:
         self._shares: dict[bool, float] = {}
         """The least that small and large candidates have needed once compiled, as a share of their `buffer_bytes`."""
 
-    def buffer_bytes(self, found: tuple[Pipeline, ...], knobs: Mapping[str, Value], seed: tuple[Launch, ...]) -> int:
+    def buffer_bytes(self, found: tuple[Pipeline, ...], knobs: Mapping[str, object], seed: tuple[Launch, ...]) -> int:
         """The shared memory that the largest pipeline needs. Sizes that are no knobs are as in the seed's launches."""
         sizes = [0]
         for kernel, stages, rows, shapes in found:

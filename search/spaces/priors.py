@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.task import Survey, Task
-from search.analysis.errors import NotApplicable
-from search.analysis.kernel import kernels
-from search.analysis.operations import REDUCTIONS, SCANS
+from search.ir.errors import NotApplicable
+from search.ir.kernel import kernels
+from search.ir.operations import REDUCTIONS, SCANS
 from search.spaces.tunings import SHIPPED, space_of
 from taxonomy import label_task
 from taxonomy.vocabulary import Label
@@ -56,7 +56,7 @@ def algorithm_for(source: str, l1: str, l2: str, keywords: tuple[str, ...] = ())
     except NotApplicable:
         found = ()
     for algorithm, operations in _BY_OPERATION.items():
-        if any(kernel.calls(*operations) for kernel in found):
+        if any(kernel.values(*operations) for kernel in found):
             return algorithm
     words = set(re.findall("[a-z]+", " ".join((l2, *keywords)).lower()))
     for algorithm, telling, classes in _BY_WORD:
@@ -64,9 +64,9 @@ def algorithm_for(source: str, l1: str, l2: str, keywords: tuple[str, ...] = ())
             return algorithm
     if l1 in _BY_LABEL:
         return _BY_LABEL[l1]
-    if not found or any(kernel.calls("dot") for kernel in found):
+    if not found or any(kernel.values("dot") for kernel in found):
         return None
-    return "reduce" if any(kernel.calls(*REDUCTIONS) for kernel in found) else "transform"
+    return "reduce" if any(kernel.values(*REDUCTIONS) for kernel in found) else "transform"
 
 
 def priors_for(algorithm: str, capability: int, dtype: str, folder: Path = SHIPPED) -> tuple[Prior, ...]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from random import Random
 from typing import Any, get_args
 
+from search.moves.action import Action
 from search.moves.knob import effective, fits
-from search.moves.move import Variant
-from search.source.sites import Kind, Site, Value, sites, with_knobs
+from search.sites.sites import Kind, Site, Value, sites, sites_by_key, with_knobs
 from search.spaces.priors import HINTS, Prior, nearest_power
 
 Rule = Any
@@ -64,11 +64,9 @@ class Space:
             return random.choice(site.choices)
         return random.choices(site.choices, [self._weight(site, value) for value in site.choices])[0]
 
-    def pull(self, variant: str) -> float:
+    def pull(self, source: str, action: Action) -> float:
         """Above 1 for a knob move that goes towards the priors, and below for one that leaves them."""
-        if not (self.priors and isinstance(variant, Variant)):
-            return 1.0
-        changes = zip(variant.sites, variant.values, strict=False)
+        changes = [(sites_by_key(source)[key], value) for key, value in action.knobs.items() if self.priors]
         return math.prod(self._weight(site, value) / self._weight(site, effective(site)) for site, value in changes)
 
     def openings(self, source: str, matters: Callable[[Site], object] = bool) -> Iterator[str]:

@@ -5,7 +5,7 @@ import pytest
 from harness.source.outline import Outline
 from harness.source.text import read_source
 from search import khash
-from search.source.sites import knob_values
+from search.sites.sites import knob_values
 from tests.support import SAVED, SEED
 
 KERNEL = "import torch, triton\n@triton.jit\ndef kernel(x): pass\n"

@@ -68,7 +68,7 @@ def probe():
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_host_s_allocator_is_back_after_a_launch_even_if_it_raises(device):
-    twice = moved(MOVE["descriptors"].apply(PRODUCT)[1], "tile_run descriptors")
+    twice = moved(MOVE["descriptors"].variants(PRODUCT)[1], "tile_run descriptors")
     sources = [moved(PRODUCT, "descriptors"), moved(PRODUCT, "descriptors persistent flatten"), twice]
     assert results(sources, ALLOCATORS, device) == [([True, True], [32.0])] * 3
 

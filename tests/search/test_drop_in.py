@@ -130,6 +130,7 @@ return x.grad, 2 * x.detach(), is_served, served(run, x.detach())[1]
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_a_module_s_winner_serves_both_modes_and_no_other_width(tmp_path, device):
     (tmp_path / "problem.py").write_text(PROBLEM)
     outcome = exported(load_task(tmp_path / "problem.py"), device, SOLUTION, edited(SOLUTION, "1024", "64"))
@@ -208,6 +209,7 @@ def test_the_export_of_a_random_chain_of_moves_agrees_with_its_seed(case, device
 
 
 @pytest.mark.internals
+@pytest.mark.slow
 def test_a_winner_is_guarded_on_the_tensors_inside_containers(on_examples):
     example = search.Example((torch.randn(500), {"b": torch.randn(500)}), scale=3.0)
     outcome = exported(on_examples(NESTED, example), "cpu", NESTED, NESTED.replace("32", "128"))

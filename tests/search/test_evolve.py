@@ -14,7 +14,7 @@ from search.evolve.population import Member
 from search.evolve.surrogate import Surrogate
 from search.moves import MOVES, allowed
 from search.record.trial import Trial
-from search.source.sites import knob_values, sites, with_knobs
+from search.sites.sites import knob_values, sites, with_knobs
 from search.spaces.space import WHOLE
 from tests.gallery.case import TASKS
 from tests.support import SEED
@@ -64,7 +64,8 @@ def foreseen(observed, glimpsed=()):
         forecast.glimpse(tiled(tile, latency), ())
     for tile, latency in observed:
         forecast.observe(tiled(tile), (), latency)
-    return [forecast.child(Member(tiled(1024), ()), random, lambda site: 1, WHOLE) for _ in range(10)]
+    parent = Member(tiled(1024), ())
+    return [with_knobs(parent.trial.source, forecast.child(parent, random, lambda site: 1, WHOLE)) for _ in range(10)]
 
 
 def test_the_forecast_heads_away_from_failures_and_does_not_repeat_itself():

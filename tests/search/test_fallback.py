@@ -102,9 +102,9 @@ def test_pinning_says_when_the_autotuner_chose_by_the_call():
     asserting = edited(SEED, "    at = ", "    tl.static_assert(TILE >= 64)\n    at = ")
     modelled = edited(SEED, '["n"],', '["n"], prune_configs_by={"perf_model": max, "top_k": 2},')
     assert list(map(chooses_by_call, (pruned("c[1:]"), asserting, modelled, SEED))) == [True, True, False, False]
-    assert ["call by call" in MOVE["pin_config"].apply(seed)[0] for seed in (pruned("c"), SEED)] == [True, False]
+    assert ["call by call" in MOVE["pin_config"].variants(seed)[0] for seed in (pruned("c"), SEED)] == [True, False]
 
 
 @pytest.mark.parametrize("hook", ["pre_hook=print", "4, 3, 1, None, print"])
 def test_a_config_keeps_its_hook(hook):
-    assert hook in MOVE["pin_config"].apply(edited(SEED, ": 32})", f": 32}}, {hook})"))[0]
+    assert hook in MOVE["pin_config"].variants(edited(SEED, ": 32})", f": 32}}, {hook})"))[0]

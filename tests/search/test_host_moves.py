@@ -105,12 +105,24 @@ def run(a, b):
 """
 UNPACKED = edited(STRIDED, "w.t().c", "w.T.c", "w_t.stride(0), w_t.stride(1)", "sk, sn")
 UNPACKED = edited(UNPACKED, "    grid =", "    sk, sn = w_t.stride()\n    grid =")
-SOURCES = [ONE_KERNEL, TWO_KERNELS, STRIDED, UNPACKED]
+FUNCTIONAL = edited(ONE_KERNEL, "self.conv(x)", "nn.functional.conv2d(x, self.conv.weight, self.conv.bias)")
+WALKING = edited(
+    TWO_KERNELS,
+    *("    for h in range(0, H, BH):", "    h = 0\n    while h < H:"),
+    *("        at += BH * row", "        if H > BH:\n            at += BH * row\n        h += BH"),
+)
+STARRED = edited(STRIDED, "w.t().c", "torch.transpose(w, 0, 1).c", "w_t.stride(0), w_t.stride(1)", "*w_t.stride()")
+SLICED = edited(
+    STRIDED,
+    "w_t = w.t().contiguous()",
+    "wide = b.new_zeros(len(b), 2 * b.shape[1])\n    wide[:, ::2] = b\n    w_t = wide[:, ::2].contiguous()",
+)
+SOURCES = [ONE_KERNEL, TWO_KERNELS, STRIDED, UNPACKED, FUNCTIONAL, STARRED]
 
 
 def moved(source, moves):
     for move in moves.split():
-        source = MOVE[move].apply(source)[0]
+        source = MOVE[move].variants(source)[0]
     return source
 
 
@@ -123,7 +135,8 @@ def failures(task, sources, device):
 def test_a_fused_bias_gives_the_same_result(tmp_path, device):
     (problem := tmp_path / "problem.py").write_text(PROBLEM)
     fused = [moved(ONE_KERNEL, "fuse_bias"), moved(TWO_KERNELS, "fuse_bias"), moved(TWO_KERNELS, "constexpr fuse_bias")]
-    assert [source.count("tl.load(conv_bias_ptr") for source in fused] == [1, 2, 2]
+    fused += [moved(FUNCTIONAL, "fuse_bias"), moved(WALKING, "fuse_bias")]
+    assert [source.count("tl.load(conv_bias_ptr") for source in fused] == [1, 2, 2, 1, 2]
     assert "self.conv(" not in "".join(fused)
     assert failures(problem, [*fused, moved(fused[0], "rows")], device) == []
     assert failures(problem, [edited(fused[0], "// PLANE %", "%")], device)
@@ -181,7 +194,7 @@ def test_a_wrapper_still_serves_its_other_callers(tmp_path):
         (("y_ptr += ", "if n > 9:\n        y_ptr = out_ptr\n    y_ptr += "), "does not always point into"),
         (("    return out", "    shift[(1,)](out, out, 1, 1)\n    return out"), "also launched on other tensors"),
         (("return shifted(self.conv(x))", "return x if x.dim() > 4 else shifted(self.conv(x))"), "larger statement"),
-        ((LAYER, f"{LAYER}\n        self.conv = nn.Sequential(self.conv, nn.ReLU())"), "no convolution layer"),
+        ((LAYER, f"{LAYER}\n        self.conv = nn.Sequential(self.conv, nn.ReLU())"), "no convolution of torch"),
     ],
 )
 def test_a_bias_stays_where_anything_else_could_see_it(change, says):
@@ -192,6 +205,8 @@ def test_a_bias_stays_where_anything_else_could_see_it(change, says):
 def test_a_dropped_copy_and_a_split_product_give_the_same_result(device):
     dropped = [moved(STRIDED, "drop_copy"), moved(UNPACKED, "drop_copy")]
     assert dropped == [edited(STRIDED, "w.t().contiguous()", "w.t()"), edited(UNPACKED, "w.T.contiguous()", "w.T")]
+    dropped += [moved(STARRED, "drop_copy"), moved(SLICED, "drop_copy")]
+    assert "w_t = torch.transpose(w, 0, 1)\n" in dropped[2] and "w_t = wide[:, ::2]\n" in dropped[3]
     described = moved(dropped[0], "split_dot descriptors")
     assert "w_t.stride(0) == 1" in described
     assert failures(TASKS / "sgemm", [*dropped, moved(STRIDED, "split_dot"), described], device) == []
@@ -207,6 +222,7 @@ def test_a_dropped_copy_and_a_split_product_give_the_same_result(device):
         (("a.new_empty(M, N)", "a.new_empty(M, w_t.stride(0))"), "relies on the strides"),
         (("    grid =", "    assert w_t.is_contiguous()\n    grid ="), "relies on the layout"),
         (("(a, w_t, c,", "(a, w_t, w,"), "also gets the original"),
+        (("    grid =", "    w.zero_()\n    grid ="), "may change it"),
     ],
 )
 def test_a_copy_stays_where_its_layout_matters(change, says):

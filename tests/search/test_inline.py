@@ -78,7 +78,7 @@ def test_moves_see_into_helpers(device):
 
 
 def test_helpers_stay_where_a_move_need_not_see_into_them():
-    assert "_chunk(X" in launched(moved(SOURCE, "constexpr"))
+    assert "_chunk(X" in launched(moved(SOURCE, "constexpr pipeline unroll"))
 
 
 @pytest.mark.parametrize(
@@ -94,11 +94,11 @@ def test_helpers_stay_where_a_move_need_not_see_into_them():
     ids=["early return", "shadowed global", "conditional", "stars", "after a write", "recursive"],
 )
 def test_a_helper_stays_where_its_body_would_mean_something_else(change):
-    (variant, *_) = MOVE["pipeline"].apply(edited(SOURCE, *change))
+    (variant, *_) = MOVE["drop_masks"].variants(edited(SOURCE, *change))
     assert ("_root(" in launched(variant), "_chunk(" in launched(variant)) == (True, False)
 
 
 def test_results_that_read_each_other_s_targets_are_assigned_at_once():
     swap = "def _swapped(a, b):\n    return b, a\n\n\n@jit\ndef _put("
     source = edited(SOURCE, "def _put(", swap, "        _put(Y", "        v, g = _swapped(v, g)\n        _put(Y")
-    assert "v, g = (g, v)" in moved(source, "pipeline")
+    assert "v, g = (g, v)" in moved(source, "drop_masks")

@@ -237,6 +237,7 @@ def test_after_a_seed_fails_the_same_command_with_the_fixed_file_runs(tmp_path):
     assert "another task" in run_relu(folder, "--tolerance", 0.01).stderr
 
 
+@pytest.mark.slow
 def test_a_resumed_run_may_waive_more_but_not_less(finished, tmp_path):
     folder = shutil.copytree(finished / "run", tmp_path / "run")
     assert run_relu(folder, "--waive", "masked", "--waive", "tiny").returncode == 0

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from search import knobs
 from search.moves import MOVES
-from search.source.sites import knob_values, sites, with_knobs
+from search.sites.sites import knob_values, sites, with_knobs
 from tests.gallery import honest
 from tests.gallery.case import TASKS, edited
 from tests.support import SEED

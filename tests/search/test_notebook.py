@@ -91,6 +91,7 @@ def test_no_statement_is_split_between_cells(tmp_path):
     assert ("".join(first["source"]).endswith("pass"), second["source"][0]) == (True, "def b():\n")
 
 
+@pytest.mark.slow
 def test_a_notebook_is_tuned_and_gets_its_winner_back(tmp_path):
     path, run = saved(tmp_path, WHOLE), tmp_path / "run"
     done = khone("run", RELU, "--kernel", path, "--device", "cpu", "--trials", 1, "--out", run)

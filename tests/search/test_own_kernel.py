@@ -13,7 +13,7 @@ from search import load_trace
 from search.evolve import SAMPLERS
 from search.moves import allowed
 from search.record.trial import Trial
-from search.source.sites import knob_values
+from search.sites.sites import knob_values
 from tests.gallery.case import edited
 from tests.support import RELU, ROOT, SAVED, khone, study_trials
 
@@ -127,6 +127,7 @@ def test_a_wrong_config_is_named_and_spoils_neither_the_advice_nor_the_run(tmp_p
     assert any(note.endswith(f"see trial {wrong['trial']}.") for note in admitted["notes"])
 
 
+@pytest.mark.slow
 def test_with_no_gain_the_seed_comes_back_and_it_is_said(tmp_path):
     run = khone("run", RELU, "--device", "cpu", "--trials", 1, "--out", tmp_path)
     assert "Nothing beat the seed" in run.stdout
@@ -134,6 +135,7 @@ def test_with_no_gain_the_seed_comes_back_and_it_is_said(tmp_path):
     assert khone("export", tmp_path, "--patch").stdout == ""
 
 
+@pytest.mark.slow
 def test_a_released_run_folder_whose_task_is_elsewhere_exports_as_stored_and_resumes(tmp_path):
     folder = shutil.copytree(ROOT / "tests/data/format-1-relu", tmp_path / "run")
     before = load_trace(folder).to_pylist()

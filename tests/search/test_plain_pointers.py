@@ -56,19 +56,25 @@ def run(x):
 }
 SOURCES = {name: HEAD + text for name, text in SOURCES.items()}
 EARLY = ("(1,), (0,), (B,)", "(1,), (-3,), (B,)", "range(0, N, B)", "range(0, N + 3, B)")
+LATER = ("at = first", "at = first\n    row += 1", "Y + row", "Y + row - 1")
 
 
 @pytest.mark.internals
 @pytest.mark.parametrize(
     ("task", "change", "moves"),
-    [("matmul", (), "descriptors persistent"), ("sum", (), "whole_row rows"), ("sum", EARLY, "constexpr")],
+    [
+        ("matmul", (), "descriptors persistent"),
+        ("sum", (), "whole_row rows"),
+        ("sum", EARLY, "constexpr"),
+        ("sum", LATER, ""),
+    ],
 )
 def test_the_result_holds_and_other_moves_then_apply(task, change, moves):
     sources = [edited(SOURCES[task], *change)]
     for move in ["plain_pointers", *moves.split()]:
-        sources.append(MOVE[move].apply(sources[-1])[0])
+        sources.append(MOVE[move].variants(sources[-1])[0])
     assert "block_ptr" not in sources[1]
-    assert (">= 0" in sources[1]) == bool(change)
+    assert (">= 0" in sources[1]) == (change is EARLY)
     assert [
         verdict.reason for verdict in asyncio.run(judge(load_task(task), sources[1:], "cpu")) if not verdict.ok
     ] == []
@@ -78,7 +84,6 @@ def test_the_result_holds_and_other_moves_then_apply(task, change, moves):
     ("change", "says"),
     [
         (("at = first", "at = first\n    tl.static_print(at)"), "does more"),
-        (("at = first", "at = first\n    row += 1"), "row changes"),
         (("tl.advance(at, (B,))", "tl.make_block_ptr(X, (N,), (1,), (B,), (B,), (0,))"), "several places"),
         (("boundary_check=(0,)", "boundary_check=AXES"), "not written out"),
     ],

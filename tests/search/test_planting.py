@@ -44,6 +44,7 @@ def test_a_seed_with_a_real_bug_is_still_refused(tmp_path, case):
     assert (summary.stopped, summary.status, summary.notes) == ("failed", "wrong", ())
 
 
+@pytest.mark.slow
 def test_a_tolerance_that_the_user_gives_is_not_widened(tmp_path):
     (tmp_path / "kernel.py").write_text(precisions.TF32.source)
     options = ("--kernel", tmp_path / "kernel.py", "--device", "cpu", "--out", tmp_path / "run", "--json")
@@ -52,6 +53,7 @@ def test_a_tolerance_that_the_user_gives_is_not_widened(tmp_path):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_an_overflowing_exp_is_repaired_under_an_autotuner_and_the_run_resumes(tmp_path, device):
     tuner = "@triton.autotune([triton.Config({'TILE': 64}, num_warps=n) for n in (1, 2)], key=[])\n@triton.jit"
     source = edited(precisions.BOTH.source, "@triton.jit", tuner, ", TILE=64)", ")")

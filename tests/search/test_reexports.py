@@ -6,8 +6,8 @@ from harness import load_task
 from search import khash
 from search.moves import MOVES
 from search.moves.pin_config import PIN_CONFIG
+from search.sites.sites import knob_values
 from search.source.program import program_of
-from search.source.sites import knob_values
 from tests.gallery.case import edited
 from tests.support import RELU
 

@@ -152,6 +152,7 @@ def test_it_stops_by_itself_and_a_terminal_gets_a_live_view(tmp_path):
     assert b" ok" in screen
 
 
+@pytest.mark.slow
 def test_time_is_a_limit(tmp_path):
     began = time.monotonic()
     run = khone(*relu(tmp_path, "--time", 0.01, "--json"))
@@ -159,6 +160,7 @@ def test_time_is_a_limit(tmp_path):
     assert json.loads(run.stdout)["elapsed_s"] <= time.monotonic() - began
 
 
+@pytest.mark.slow
 def test_a_wrong_seed_fails_the_run_with_the_reason(tmp_path):
     (tmp_path / "k.py").write_text(edited((RELU / "kernel.py").read_text(), "tl.maximum(x, 0.0)", "x"))
     run = khone(*relu(tmp_path / "out", "--kernel", tmp_path / "k.py"))

@@ -10,7 +10,7 @@ from search.evolve.tpe import Tpe
 from search.evolve.uniform import Uniform
 from search.moves import allowed
 from search.record.trial import Trial
-from search.source.sites import knob_values, sites, with_knobs
+from search.sites.sites import knob_values, sites, with_knobs
 from tests.calling import HEAD, MOVE, moved, results
 from tests.gallery.case import TASKS, edited
 from tests.support import SEED

@@ -181,11 +181,11 @@ def test_what_is_stable_or_another_function_is_left_alone(spelling):
         ),
         (
             "e = natural(x) | unread = e / (1 + e) | y = x",
-            "unread = tl.sigmoid(x) | y = x",
+            "e = natural(x) | unread = e / (1 + e) | y = x",
         ),
         (
             "e = tl.exp(tl.load(x)) | tl.store(x, 0.0) | y = e / (1 + e)",
-            "argument = tl.load(x) | tl.store(x, 0.0) | y = tl.sigmoid(argument)",
+            "loaded = tl.load(x) | tl.store(x, 0.0) | y = tl.sigmoid(loaded)",
         ),
         (
             "e = tl.exp(x) | y = tl.where(x > 5000, 0.0, e / (1 + e))",

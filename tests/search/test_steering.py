@@ -16,14 +16,14 @@ from search import load_trace
 from search.driver.driver import Driver, Options
 from search.evolve import SAMPLERS, Proposal
 from search.evolve.warm import Lesson, suggestions
-from search.moves import MOVES, allowed
+from search.moves import MOVES, Action, allowed
 from search.profiles.profile import load_profile
 from search.record.trial import Trial
 from search.replay.play import rank_correlation, trials_to_optimum
 from search.replay.recorded import Reading, load_recorded
+from search.sites.sites import knob_values, sites, with_knobs
 from search.source.canonical import khash
 from search.source.interface import interface
-from search.source.sites import knob_values, sites, with_knobs
 from search.spaces.priors import Prior, algorithm_for, priors_for, steering_label
 from search.spaces.space import Space
 from tests.gallery.case import TASKS, edited
@@ -152,7 +152,7 @@ def test_tunings_become_warps_tiles_and_hints():
     space = Space(priors=[Prior(8, 4096, ".ca")])
     (opening,) = space.openings(SEED)
     assert [knob_values(opening)[key] for key in ("BLOCK", "num_warps", "load1_hint")] == [4096, 8, ".ca"]
-    pulls = {knob_values(variant)["BLOCK"]: space.pull(variant) for variant in MOVES[0].variants(SEED)}
+    pulls = {action.knobs["BLOCK"]: space.pull(SEED, action) for action in MOVES[0].actions(SEED)}
     assert pulls[4096] > pulls[2048] > 1 > pulls[512]
     site, random = sites(SEED)[0], Random(0)
     draws = [space.draw(site, random) for _ in range(200)]
@@ -219,7 +219,7 @@ def test_a_seed_with_its_parameters_swapped_keeps_its_own():
 def test_a_kernel_of_the_same_class_lends_its_rewrites_and_sizes():
     (constexpr,) = (move for move in MOVES if move.name == "constexpr")
     theirs = with_knobs(constexpr.variants(SEED)[0], {"BLOCK": 4096, "num_warps": 16})
-    lesson = Lesson("another", "normalization", "normalization_rmsnorm", (8, 8), theirs, ("constexpr",))
+    lesson = Lesson("another", "normalization", "normalization_rmsnorm", (8, 8), theirs, (Action("constexpr"),))
     ours = load_task("layernorm").seed
     seed = Trial(0, (), 0, "seed", (8, 8), ours, "ours", Status.OK, l1="normalization", l2="normalization_layernorm")
     for moves, is_rewritten in ((allowed(), True), (allowed(structural=False), False)):
@@ -260,6 +260,7 @@ def test_a_recorded_space_is_whole_and_replays_alike(space_file):
     assert khone("spaces", "replay", TASKS / "relu/task.py").returncode == 2
 
 
+@pytest.mark.slow
 def test_evolution_needs_fewer_trials_than_random_draws_on_a_space_from_an_h100():
     space = load_recorded(Path(__file__).parents[2] / "benchmarks/recorded/layernorm.parquet")
     evolve, uniform = (

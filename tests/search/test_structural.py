@@ -7,7 +7,7 @@ import pytest
 from harness import Harness, Status, load_task
 from search import khash, knobs
 from search.moves import MOVES, allowed
-from search.source.sites import knob_values, with_knobs
+from search.sites.sites import knob_values, with_knobs
 from tests.gallery.case import edited
 from tests.mutants import KERNELS, STRUCTURAL, chain, judge, singles
 from tests.search.test_host_moves import SOURCES as WITH_HOST_WORK
@@ -45,7 +45,7 @@ CHAINS = [
 def moved(name, moves):
     source = SOURCE.get(name, name)
     for move in moves.split():
-        source = MOVE[move].apply(source)[0]
+        source = MOVE[move].variants(source)[0]
     return source
 
 
@@ -128,7 +128,7 @@ def test_tuning_never_reaches_the_fallback():
 
 
 def test_guards_share_one_fallback():
-    source = moved(MOVE["descriptors"].apply(SOURCE["matmul"])[1], "tile_run descriptors")
+    source = moved(MOVE["descriptors"].variants(SOURCE["matmul"])[1], "tile_run descriptors")
     assert [source.count(text) for text in ("def matmul_kernel_fallback", "ALLOCATOR.set", "c.data_ptr()")] == [1, 1, 1]
     for moves in ("late_scale descriptors", "descriptors late_scale"):
         source = moved("attention", moves)
@@ -148,11 +148,19 @@ def test_the_author_s_own_fallback_gets_no_more_inputs_than_it_had():
     assert source.count("def attention_kernel_fallback") == 2
 
 
+@pytest.mark.slow
 def test_a_late_scale_keeps_the_result_however_it_is_spelt_and_whatever_its_sign():
     keys, seed = SOURCE["attention/transposed_keys"], SOURCE["attention"]
     spellings = {
         "added mask": edited(keys, "-1e30", 'float("-inf")'),
         "in place": edited(seed, "k)) * scale", "k))\n        scores *= scale"),
+        "divided": edited(seed, "k)) * scale", "k)) / (1.0 / scale)"),
+        "shifted in place": edited(
+            seed, "p = tl.exp(scores - new_max[:, None])", "scores -= new_max[:, None]\n        p = tl.exp(scores)"
+        ),
+        "masked in a branch": edited(
+            seed, "scores = tl.where(", "if N % BLOCK_N != 0:\n            scores = tl.where("
+        ),
         "computed": edited(seed, "k)) * scale", "k)) * (1.0 / tl.sqrt(float(D)))"),
         "negative": edited(seed, "(q, k, v, out, N, D**-0.5", "(q, k, v, out, N, -(D**-0.5)", "dot(q,", "dot(-q,"),
     }
@@ -165,7 +173,7 @@ def test_a_transposed_access_turns_its_mask_and_its_value_too():
         *("om * m[:, None]", "om * (m % M)[:, None]"),
         *("mask=depth[None, :] < K - step * TK", "mask=depth < K - step * TK"),
     )
-    variants = MOVE["transpose"].apply(source)
+    variants = MOVE["transpose"].variants(source)
     assert [variant.count("tl.trans") for variant in variants] == [2, 3, 3]
     assert_right(TASK["matmul"], dict(enumerate(variants)), "cpu")
 
@@ -207,7 +215,7 @@ def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
             ("triton.cdiv(x.numel(), 1024),", "triton.cdiv(x.numel(), 1024) + 1,"),
             "no mask",
         ),
-        ("relu/kernel", "constexpr", ("x, 0.0)", "x, n.to(tl.float32))"), "no integer"),
+        ("relu/kernel", "constexpr", ("    tl.store(", "    n += 1\n    tl.store("), "no integer"),
         ("rmsnorm/aliases", "reuse_loads", (", n > j, 0))", ", n > j + 1, 0))", "n > j, 1.0", "j < 3, 1.0"), "nothing"),
         ("kv_gather", "hoist", ("values = ", "tl.load(out_ptr)\n        values = "), "no loop"),
         ("softmax", "tile_row", ("tl.sum(numerator", "tl.cumsum(numerator"), "a tile at a time"),
@@ -234,13 +242,13 @@ def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
             ("new_max = ", "if N > 9:\n            scores = k\n        new_max = "),
             "not always",
         ),
-        ("attention", "late_scale", ("p = tl.exp", "scores /= 2\n        p = tl.exp"), "in place"),
-        ("conv2d", "collapse", ("dh = tap // 3 - 1", "acc *= 2\n        dh = tap // 3 - 1"), "more often"),
-        ("conv2d", "collapse", ("dh = tap // 3 - 1", "h = h + 1\n        dh = tap // 3 - 1"), "h carries over"),
+        ("conv2d", "collapse", ("dh = tap // 3 - 1", "acc *= 2\n        dh = tap // 3 - 1"), "acc carries over"),
+        ("conv2d", "collapse", ("dh = tap // 3 - 1", "dh = tl.load(x_ptr).to(tl.int32)"), "more often"),
+        ("conv2d", "collapse", ("dh = tap // 3 - 1", "h = h * 2\n        dh = tap // 3 - 1"), "h carries over"),
         (
             "conv2d",
             "collapse",
-            ("acc += tl.dot(x, weights)", "acc += tl.dot(x, weights)\n            dw += 1"),
+            ("acc += tl.dot(x, weights)", "acc += tl.dot(x, weights)\n            dw *= 2"),
             "dw carries",
         ),
         (
@@ -266,7 +274,7 @@ def test_a_move_refuses_where_it_would_be_wrong(name, move, change, says):
     ],
 )
 def test_collapsed_loops_swap_only_around_a_plain_sum(update, orders):
-    assert len(MOVE["collapse"].apply(edited(SOURCE["conv2d"], "acc += tl.dot(x, weights)", update))) == orders
+    assert len(MOVE["collapse"].variants(edited(SOURCE["conv2d"], "acc += tl.dot(x, weights)", update))) == orders
 
 
 def test_a_loop_s_count_becomes_an_axis_of_a_descriptor_only_if_it_is_never_negative():
@@ -284,10 +292,29 @@ def test_only_a_real_guard_is_seen_through():
     assert "no mask" in MOVE["drop_masks"].why_not(guarded)
 
 
-def test_a_file_with_nowhere_to_put_an_import_gets_a_reason():
+def test_a_file_with_no_top_level_import_gets_one():
     imports = "import triton\nimport triton.language as tl\n"
     source = edited(SOURCE["axpy/kernel"], imports, "if True:\n    import triton\n    import triton.language as tl\n")
-    assert "it needs torch" in MOVE["persistent"].why_not(source)
+    assert moved(source, "persistent").index("\nimport torch\n") < moved(source, "persistent").index("SMS = torch.")
+
+
+@pytest.mark.slow
+def test_loops_that_advance_their_indices_are_collapsed_too():
+    source = edited(
+        SOURCE["conv2d"],
+        *("        for start in", "        channels = tl.arange(0, BLOCK_C)\n        for start in"),
+        *("            channels = start + tl.arange(0, BLOCK_C)\n", ""),
+        *("acc += tl.dot(x, weights)", "acc += tl.dot(x, weights)\n            channels += BLOCK_C"),
+    )
+    variants = MOVE["collapse"].variants(source)
+    assert [variant.count("for ") - source.count("for ") for variant in variants] == [-1, -1]
+    assert_right(TASK["conv2d"], dict(enumerate(variants)), "cpu")
+
+
+def test_a_size_that_is_used_as_a_tensor_can_still_be_a_constant():
+    source = moved(edited(SOURCE["relu/kernel"], "x, 0.0)", "x, n.to(tl.float32) * 0)"), "constexpr")
+    assert "n: tl.constexpr" in source
+    assert_right(TASK["relu/kernel"], {"constexpr": source}, "cpu")
 
 
 def test_an_invariant_load_leaves_its_loop():
@@ -299,6 +326,6 @@ def test_an_invariant_load_leaves_its_loop():
 def test_lossy_moves_are_off_and_still_face_the_tolerance():
     assert {move.name for move in allowed(lossy=True)} - {move.name for move in allowed()} == {"tf32", "approximate"}
     assert not any(move.structural for move in allowed(structural=False))
-    verdicts = asyncio.run(judge(TASK["sgemm/kernel"], MOVE["tf32"].apply(SOURCE["sgemm/kernel"]), "cpu"))
+    verdicts = asyncio.run(judge(TASK["sgemm/kernel"], MOVE["tf32"].variants(SOURCE["sgemm/kernel"]), "cpu"))
     assert [verdict.status for verdict in verdicts] == [Status.OK, Status.WRONG]
     assert_right(TASK["layernorm/two_kernels"], {"": moved("layernorm/two_kernels", "approximate")}, "cpu")

@@ -4,6 +4,8 @@ import asyncio
 import time
 from dataclasses import replace
 
+import pytest
+
 from harness import load_task
 from search.domains.finish import CUT_SHORT
 from search.domains.keeper import Keeper
@@ -19,6 +21,7 @@ def run(folder, **limits):
     return asyncio.run(driver.run(on_signals=False))
 
 
+@pytest.mark.slow
 def test_domains_stop_growing_when_the_time_is_up_and_grow_on_resuming(tmp_path):
     run(tmp_path, trials=2)
     (tmp_path / "summary.json").unlink()

@@ -6,7 +6,7 @@ import pytest
 
 import taxonomy
 from harness import Harness, load_task
-from search.source.sites import with_knobs
+from search.sites.sites import with_knobs
 from tests.gallery.case import TASKS, edited
 
 pytestmark = pytest.mark.internals

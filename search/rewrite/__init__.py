@@ -1,0 +1,1 @@
+"""Turns a change to the representation back into source, with the author's names and comments."""

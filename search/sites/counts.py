@@ -1,0 +1,50 @@
+"""Knobs that order or pace the work without sizing a tile, found from their use."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+
+from search.ir.kernel import Kernel
+from search.ir.value import Value
+from search.source.program import Program, argument
+
+Count = tuple[str, ast.expr | ast.arg, tuple[int, ...]]
+"""A name, the expression or the kernel's parameter that holds the value, and the values worth trying."""
+
+_LOOP_SETTINGS = {"num_stages": ("stages", (1, 2, 3, 4, 5)), "loop_unroll_factor": ("unroll", (1, 2, 4, 8))}
+_POWERS = (1, 2, 4, 8, 16, 32, 64)
+_PROGRAMS_PER_SM = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+
+
+def counts(kernel: Kernel) -> Iterator[Count]:
+    program, function = kernel.program, kernel.function
+    numbers: Counter[str] = Counter()
+    for loop in (loop for loop in kernel.loops if loop not in function.hidden):
+        for keyword, (setting, choices) in _LOOP_SETTINGS.items():
+            if keyword in loop.settings and (value := argument(loop.header, keyword)):
+                numbers[setting] += 1
+                yield _held(program, value, f"loop{numbers[setting]}_{setting}", choices)
+    for swizzle in kernel.values("swizzle2d"):
+        for call in (at for at in function.places[swizzle] if at in function.operands):
+            yield _held(program, function.operands[call]["size_g"], "group", _POWERS)
+    for clipped in function.written("minimum"):
+        if kernel.follows(clipped, "program_id") and not kernel.follows(clipped, "arange", "load"):
+            yield from ((size.data.name, size.data.node, _POWERS) for size in _run_lengths(clipped))
+    for launch in kernel.launches:
+        for node in program.reach(launch.written.grid):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+                for factor, other in ((node.left, node.right), (node.right, node.left)):
+                    if any(getattr(n, "attr", "") == "multi_processor_count" for n in program.reach(other)):
+                        yield "programs_per_sm", factor, _PROGRAMS_PER_SM
+
+
+def _run_lengths(clipped: Value) -> list[Value]:
+    """In `min(rows - first, GROUP)` and `min((pid + 1) * TILES, count)`: a run of tiles, cut short at the end."""
+    sizes = [other for part, other in clipped.pairs() if part.op == "sub"]
+    sizes += [size for part in clipped.inputs if part.op == "mul" for count, size in part.pairs() if count.op == "add"]
+    return [size for size in sizes if size.op == "parameter" and size.is_static]
+
+
+def _held(program: Program, value: ast.expr, name: str, choices: tuple[int, ...]) -> Count:
+    first = program.binding[value].writes[0] if value in program.binding else None
+    return (first.arg, first, choices) if isinstance(first, ast.arg) else (name, value, choices)

@@ -1,0 +1,131 @@
+"""The representation, asked directly."""
+
+import textwrap
+
+import pytest
+
+from search.ir.buffers import Buffer, layer_of, operator_of
+from search.ir.kernel import kernels
+from search.ir.legality import accumulation, is_invariant
+from search.ir.polynomial import Polynomial
+from search.moves import MOVES
+from tests.search.test_host_moves import TWO_KERNELS
+from tests.search.test_structural import SOURCE
+
+HEAD = "import math\nimport triton\nimport triton.language as tl\n\nLOW = tl.constexpr(-math.inf)\n\n"
+HELPER = "@triton.jit\ndef twice(v):\n    if v.dtype.is_fp16():\n        return v + v\n    return v + v\n\n"
+
+
+def kernel_of(body, given="a, b"):
+    lines = textwrap.indent(body.replace(" | ", "\n"), "    ")
+    kernel = f"@triton.jit\ndef kernel(p, q, n, B: tl.constexpr):\n{lines}\n\n"
+    return kernels(f"{HEAD}{HELPER}{kernel}def run(a, b):\n    kernel[(1,)]({given}, 8, 4)\n")[0]
+
+
+def stored(*expressions, before="x = tl.load(p + tl.arange(0, B))"):
+    kernel = kernel_of(" | ".join([before, *(f"tl.store(q, {at})" for at in expressions)]))
+    return [store["value"] for store in kernel.values("store")]
+
+
+@pytest.mark.parametrize(
+    "ways",
+    [
+        ("x * n + 1", "1 + n * x", "tl.add(tl.mul(x, n), 2 - 1)"),
+        ("tl.sum(x)", "x.sum(0)", "tl.sum(input=x, axis=-1, keep_dims=False)"),
+        ("x > n", "n < x"),
+        ("x[:, None]", "tl.expand_dims(x, 1)", "x.expand_dims(-1)"),
+        ("x.to(tl.float16)", "tl.cast(x, dtype=triton.language.float16)"),
+        ("tl.zeros([B], tl.int32)", "tl.full((B,), 0, dtype=tl.int32)"),
+        ("tl.maximum(x, -math.inf)", "max(float('-inf'), x)", "tl.maximum(x, -float('inf'))"),
+        ("x + x", "twice(x)"),
+    ],
+)
+def test_equal_expressions_are_one_value(ways):
+    assert len(set(stored(*ways))) == 1
+
+
+@pytest.mark.parametrize(
+    "ways", [("x - n", "n - x"), ("x * 1", "x * 1.0"), ("tl.load(p)", "tl.load(p)"), ("x < n", "x <= n")]
+)
+def test_expressions_that_may_differ_are_not(ways):
+    assert len(set(stored(*ways))) == 2
+
+
+def test_values_have_shapes_and_types():
+    square, half, row, test, low = stored(
+        "x[:, None] * x[None, :]", "x.to(tl.float16) * 2", "tl.max(x[None, :] * 1.5, 1, keep_dims=True)", "x < n", "LOW"
+    )
+    assert [size.data.name for size in square.shape] == ["B", "B"]
+    assert ([size.literal for size in row.shape], low.number) == ([1, 1], float("-inf"))
+    assert [set(at.dtype) for at in (square, half, test)] == [{"element of p"}, {"float16"}, {"int1"}]
+
+
+def test_values_follow_the_program_through_branches_and_iterations_but_not_dtypes():
+    before = (
+        "x = tl.load(p + tl.program_id(0)) | typed = tl.zeros([1], x.dtype) | chosen = 0 | "
+        "if x > 0: |     chosen = 1 | late = 0 | early = 0 | for _ in range(n): |     early = late |     late = x"
+    )
+    kernel = kernel_of(f"{before} | " + " | ".join(f"tl.store(q, {at})" for at in ("typed", "chosen", "early", "n")))
+    assert [kernel.follows(at["value"], "program_id") for at in kernel.values("store")] == [False, True, True, False]
+
+
+def test_a_counter_and_an_advancing_pointer_have_one_index_map():
+    kernel = kernel_of(
+        "at = p + tl.arange(0, B) * n | for k in range(2, n, B): |     tl.load(at) |     at += B * n | "
+        "    tl.load(p + (tl.arange(0, B) + k - 2) * n) |     tl.load(at)"
+    )
+    first, second, third = (kernel.index.of(load["pointer"]) for load in kernel.values("load"))
+    size, stride = (Polynomial.of(kernel.parameters[name]) for name in ("B", "n"))
+    assert (first, third) == (second, second + size * stride)
+
+
+@pytest.mark.parametrize(
+    ("update", "is_sum"),
+    [
+        ("t += x", True),
+        ("u = x + t |     t = u", True),
+        ("t = t * 2 + x", False),
+        ("t += x |     tl.store(q, t)", False),
+    ],
+)
+def test_a_loop_accumulates_only_what_it_does_not_otherwise_read(update, is_sum):
+    kernel = kernel_of(f"t = 0.0 | for k in range(n): |     x = tl.load(p + k) |     {update} | tl.store(q, t)")
+    (total,) = kernel.carried(kernel.loops[0])
+    assert (accumulation(kernel, total) is not None, set(total.value.dtype)) == (is_sum, {"float32"})
+
+
+@pytest.mark.parametrize(
+    ("write", "given", "is_steady"),
+    [
+        ("tl.store(q + k, x)", "a, b", True),
+        ("tl.store(q + k, x)", "a, a", False),
+        ("tl.store(p + k, x)", "a, b", False),
+        ("tl.store(w, x) |     w = p", "a, b", False),
+        ("elsewhere(q, x)", "a, b", False),
+    ],
+)
+def test_a_load_is_invariant_only_if_nothing_may_write_its_tensor(write, given, is_steady):
+    kernel = kernel_of(f"w = q | for k in range(n): |     x = tl.load(p) |     {write}", given)
+    assert is_invariant(kernel, kernel.values("load")[0], kernel.loops[0]) == is_steady
+
+
+def test_the_host_has_operators_buffers_and_launches_in_order():
+    peak, lower = kernels(TWO_KERNELS)
+    host = peak.launches[0].host
+    steps = host.values("call", "launch")
+    names = ["launch" if at.op == "launch" else layer_of(host, at) or operator_of(at).name for at in steps]
+    assert names == ["no_grad", "Conv2d", "new_empty", "empty_like", "launch", "launch"]
+    assert Buffer(peak.graph, host, steps[1]).functions == {peak.node: "Y", lower.node: "Y"}
+    assert lower.launches[0].given("top") is steps[2]
+
+
+def test_a_grid_function_and_the_kernel_agree_on_the_number_of_tiles():
+    (kernel,) = kernels(SOURCE["matmul/strided"])
+    (launch,), (row,) = kernel.launches, kernel.values("floordiv")
+    assert launch.count(row) == launch.ceiling(*(launch.size(kernel.parameters[name]) for name in ("M", "TM")))
+
+
+def test_a_chain_of_statements_longer_than_the_stack_is_read():
+    kernel = kernel_of("at = tl.arange(0, B) | " + "at = at + n | " * 1500 + "tl.store(q + at, 1, at < n)")
+    assert kernel.index.of(kernel.accesses[0]["pointer"]).coefficient(kernel.parameters["n"]) == Polynomial.of(1500)
+    assert not any("defeats" in move.why_not(kernel.text.source) for move in MOVES)
