@@ -1,5 +1,7 @@
 """python -m benchmarks.corpus FOLDER...: `knobs` and `moves` on every Python file below each folder.
 
+A second table counts the files that each move fits.
+
 A file has a tile size if its text passes a `tl.arange` an end that is a name or a literal of 8 or more, or builds a
 block pointer. That test shares no code with `knobs`.
 """
@@ -9,6 +11,7 @@ import re
 import statistics
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from harness.source.text import read_source
@@ -19,7 +22,8 @@ from search.sites.sites import sites
 _TILE = re.compile(r"(?m)^[^#\n]*(tl\.arange\(\s*0\s*,\s*(?![0-7]\s*\))|tl\.make_block_ptr\()")
 
 
-def main(folder: Path) -> None:
+def main(folder: Path) -> Counter[str]:
+    fits: Counter[str] = Counter()
     milliseconds: dict[str, list[float]] = {"knobs": [], "moves": []}
     tiled = found = changeable = raised = 0
     paths = sorted(folder.rglob("*.py"))
@@ -28,8 +32,7 @@ def main(folder: Path) -> None:
         try:
             knobs(source)
             between = time.perf_counter()
-            for move in MOVES:
-                move.why_not(source)
+            fits.update([move.name for move in MOVES if not move.why_not(source)])
         except Exception as error:
             raised += 1
             print(f"{path}: {error!r}", file=sys.stderr)
@@ -48,10 +51,13 @@ def main(folder: Path) -> None:
     medians = " | ".join(f"{statistics.median(times):.0f}" for times in milliseconds.values())
     shares = " | ".join(f"{count / tiled:.1%}" for count in (found, changeable))
     print(f"| {folder.name} | {len(paths)} | {tiled} | {shares} | {raised} | {medians} |")
+    return fits
 
 
 if __name__ == "__main__":
     gc.set_threshold(20_000)  # As the command does.
     print("| corpus | files | with a tile | site found | changeable | raised | knobs, median ms | moves, median ms |")
-    for argument in sys.argv[1:]:
-        main(Path(argument))
+    counts = {folder.name: main(folder) for folder in map(Path, sys.argv[1:])}
+    print(f"\n| move | {' | '.join(counts)} |")
+    for move in MOVES:
+        print(f"| `{move.name}` | {' | '.join(str(fits[move.name]) for fits in counts.values())} |")

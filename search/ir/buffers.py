@@ -54,7 +54,8 @@ def layer_of(host: Function, call: Value) -> str:
             stores = [at for at in program.stores.get(layer.data, ()) if program.holds(owner, at)]
             made = {program.called(value) if (value := program.assigned(at)) else "" for at in stores}
             is_own = own is next(iter(host.parameters.values()))
-            return made.pop().removeprefix("torch.nn.") if is_own and len(made) == 1 else ""
+            package, _, name = made.pop().rpartition(".") if is_own and len(made) == 1 else ("", "", "")
+            return name * (package == "torch.nn")
     return ""
 
 

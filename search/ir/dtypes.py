@@ -2,12 +2,15 @@
 
 ARGUMENT = "argument"
 """A scalar of 32 bits or more, whole or not."""
+FRACTION = "fraction"
+"""What counts and arguments become beside a float literal, or in a division."""
 PRODUCT = "product"
 """What `tl.dot` gives: float32, unless its operands are integers or float64."""
 GIVEN = "given as"
 UNKNOWN = "unknown"
 
-_COUNTS = {"int32", "int64", ARGUMENT}
+WHOLE = {"int32", "int64", ARGUMENT}
+_COUNTS = {*WHOLE, FRACTION}
 _UP_TO_FLOAT32 = {"float32", "float16", "bfloat16", "int1", *_COUNTS}
 
 

@@ -122,6 +122,10 @@ class Expressions:
 
     def _attribute(self, node: ast.Attribute) -> Value:
         value = calls.attribute(self.read(node.value), node.attr, self.in_kernel)
+        if value.op == "attribute" and any(
+            self.program.holds(self.frame.node, at) for at in self.program.stores.get(node.attr, ())
+        ):
+            value = self.table.new("attribute", *value.inputs, data=node.attr)
         return value if value.op == "import" else self.computed(value, node)
 
     def _binop(self, node: ast.BinOp) -> Value:

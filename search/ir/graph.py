@@ -78,7 +78,8 @@ class Graph:
         if any(at is not owner for at in owners):
             return binding.writes
         function = self.function(owner)
-        seen = function.seen.get(read) or function.variables.at(binding, function.span[function.statement(read)][0])
+        span = function.span.get(function.statement(read))
+        seen = function.seen.get(read) or (function.variables.at(binding, span[0]) if span else None)
         found = seen.writes() if seen else []
         for write in found:
             if write in function.seen:

@@ -3,10 +3,11 @@
 A loop's counter and a pointer that it advances are both multiples of its iteration, so they compare equal.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from search.ir.calls import expanded
+from search.ir.dtypes import ARGUMENT, WHOLE
 from search.ir.function import Function, Loop
 from search.ir.operations import HINTS
 from search.ir.polynomial import ONE, Polynomial, arithmetic
@@ -180,7 +181,7 @@ class Index:
     def _moved(self, polynomial: Polynomial, expand: Value) -> Polynomial:
         return self._along(polynomial, [expand.rank - 1 - at for at in range(expand.rank) if at not in expand.data])
 
-    def _along(self, polynomial: Polynomial, axes: "list[int] | tuple[int, ...]") -> Polynomial:
+    def _along(self, polynomial: Polynomial, axes: Sequence[int]) -> Polynomial:
         """A tile's polynomial, with its axes, from the left, laid along these."""
 
         def moved(atom: Value) -> Polynomial:
@@ -203,6 +204,7 @@ class Index:
 
 
 def _is_widened(value: Value) -> bool:
-    """A cast that leaves an index as it is."""
-    is_whole = value.op == "cast" and value.dtype <= {"int32", "int64"} and len(value.inputs) == 2
-    return is_whole and not any("float" in term for term in value.inputs[0].dtype)
+    """A cast that leaves an index as it is. One to 32 bits may be rounding an argument that is a float."""
+    if value.op != "cast" or len(value.inputs) > 2:
+        return False
+    return value.dtype <= WHOLE and value.inputs[0].dtype <= (WHOLE if value.dtype.is_wide else WHOLE - {ARGUMENT})

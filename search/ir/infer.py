@@ -3,8 +3,19 @@
 from collections.abc import Iterable
 from itertools import zip_longest
 
-from search.ir.dtypes import ARGUMENT, GIVEN, PRODUCT, UNKNOWN, DType, literal_type
-from search.ir.operations import ATOMICS, COMPARISONS, ELEMENTWISE, HINTS, JOINS, LOADS, REDUCTIONS, SCANS, SYMBOLS
+from search.ir.dtypes import ARGUMENT, FRACTION, GIVEN, PRODUCT, UNKNOWN, WHOLE, DType, literal_type
+from search.ir.operations import (
+    ATOMICS,
+    COMPARISONS,
+    ELEMENTWISE,
+    HINTS,
+    JOINS,
+    LOADS,
+    REDUCTIONS,
+    SCANS,
+    SIZE_ARITHMETIC,
+    SYMBOLS,
+)
 from search.ir.value import TileShape, Value
 
 _COUNTS = {"program_id", "num_programs", "swizzle2d", "iteration"}
@@ -16,6 +27,7 @@ _SAME_SHAPE = {*SCANS, *HINTS, "advance", "sort", "flip", "softmax", "result"}
 _SAME_TYPE = {*HINTS, "expand", "trans", "reshape", "broadcast_to", "zeros_like", "gather", "sort", "flip", "result"}
 _OFFSETS = {*HINTS, "sub", "expand", "trans", "reshape", "broadcast_to", "cast", "result"}
 _OFFSETS |= {"advance", "make_block_ptr", "make_tensor_descriptor"}
+_FRACTIONAL = ELEMENTWISE - SIZE_ARITHMETIC - {"and", "or", "xor", "neg", "pos", "invert", "abs", "where", "umulhi"}
 _NO_TYPE, _INT1, _INT32, _UNKNOWN = DType(), DType.of("int1"), DType.of("int32"), DType.of(UNKNOWN)
 
 
@@ -125,7 +137,11 @@ def _dtype(value: Value) -> DType:
     if op == "parameter":
         return _NO_TYPE if value.data.is_static else DType.of(ARGUMENT)
     if op == "named":
-        return inputs[0].dtype if value.data.is_static else DType.of(ARGUMENT)
+        return (
+            inputs[0].dtype
+            if value.data.is_static
+            else DType.of(ARGUMENT, *[FRACTION] * (type(inputs[0].literal) is float))
+        )
     if stated := value.get("dtype") or value.get("out_dtype"):
         return _named_by(stated.plain)
     if op in LOADS or op in ATOMICS:
@@ -146,7 +162,8 @@ def _dtype(value: Value) -> DType:
         for operand in inputs[op in ("where", "choice") :]:
             if not operand.dtype <= joined:
                 joined = DType(joined | operand.dtype) if joined else operand.dtype
-        return joined
+        is_fraction = op in _FRACTIONAL or any(type(at.literal) is float for at in inputs)
+        return DType(joined | {FRACTION}) if is_fraction and joined and joined <= WHOLE else joined
     return _UNKNOWN
 
 

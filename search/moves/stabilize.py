@@ -16,6 +16,7 @@ from decimal import Decimal
 from functools import reduce
 
 from search.ir.curves import CURVES, EXPONENTIALS, Curves, Fit, Formula, Link, fits, op_of, parts_of
+from search.ir.dtypes import WHOLE
 from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
 from search.ir.value import Value, closure
@@ -203,7 +204,7 @@ def _repair(edit: Rewrite, match: _Match) -> None:
 
 def _may_be_narrow(kernel: Kernel, link: Link) -> bool:
     dtype = link.value.dtype
-    may_be_integer = dtype.is_index and not dtype.isdisjoint(("int32", "int64"))
+    may_be_integer = dtype <= WHOLE and not dtype.isdisjoint(("int32", "int64"))
     return may_be_integer or (link.may_be_narrow and not kernel.rounds_to_float32(link.value))
 
 

@@ -6,6 +6,7 @@ none of a tensor's methods. What Triton folds ends at each assignment, so this r
 """
 
 import ast
+from collections.abc import Sequence
 from functools import lru_cache
 
 from search.ir.kernel import Kernel
@@ -103,7 +104,7 @@ def _folds_alike(kernel: Kernel, whole: ast.expr, part: ast.AST) -> bool:
 def is_count(kernel: Kernel, value: Value, depth: int = 0, largest: int = _LARGEST_FACTOR) -> bool:
     """Whether it is a whole number from 0 up, of about a tensor's size, in every launch."""
 
-    def holds(parts: "list[Value | None] | tuple[Value, ...]", largest: int = largest) -> bool:
+    def holds(parts: Sequence[Value | None], largest: int = largest) -> bool:
         return bool(parts) and depth < 12 and all(at and is_count(kernel, at, depth + 1, largest) for at in parts)
 
     if value.integer is not None:
@@ -123,7 +124,7 @@ def is_count(kernel: Kernel, value: Value, depth: int = 0, largest: int = _LARGE
     return value.op in ("parameter", "attribute", "item", "call") and holds(_decided(kernel, value), 1 << 31)
 
 
-def _decided(kernel: Kernel, value: Value) -> "list[Value | None]":
+def _decided(kernel: Kernel, value: Value) -> list[Value]:
     graph = kernel.graph
     node = next((found[0] for function in graph.functions if (found := function.mentions.get(value))), None)
     decided = origins(kernel.program, node) if isinstance(node, ast.expr) else []

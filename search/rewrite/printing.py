@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from search.ir.operations import COMPARISONS, REQUIRED, SYMBOLS
 from search.ir.value import Value
@@ -90,7 +90,7 @@ def _called(edit: FileEdit, value: Value, spell: Callable[[Value], str]) -> str:
     return f"{_path(edit, f'{package}.{op}')}({_arguments(names, texts)})"
 
 
-def _arguments(names: "list[str] | tuple[str, ...]", texts: list[str]) -> str:
+def _arguments(names: Sequence[str], texts: list[str]) -> str:
     return ", ".join(f"{name}{'=' * name.isidentifier()}{text}" for name, text in zip(names, texts, strict=True))
 
 

@@ -17,6 +17,7 @@ from search.rewrite.file import FileEdit
 from search.rewrite.inline import inlined
 from search.rewrite.printing import printed
 from search.rewrite.respell import Respell
+from search.source.inert import is_bare_string
 from search.source.scopes import Binding
 
 _LONGEST = 4_000
@@ -45,21 +46,13 @@ class Names:
         if node not in self._given:
             name = self._given[node] = edit.fresh(stem)
             if isinstance(node, ast.arg):
-                edit.before(
-                    next(at for at in function.span if isinstance(at, ast.stmt) and _opens(function, at)),
-                    f"{name} = {node.arg}",
-                )
+                body = getattr(function.node, "body", [])
+                edit.before(body[is_bare_string(body[0])], f"{name} = {node.arg}")
             else:
                 edit.before(function.statement(node), f"{name} = {edit.of(node)}")
                 if not isinstance(node, ast.Name):
                     edit.replace(node, name)
         return self._given[node]
-
-
-def _opens(function: Function, statement: ast.stmt) -> bool:
-    return function.program.parent[statement] is function.node and not isinstance(
-        getattr(statement, "value", None), ast.Constant
-    )
 
 
 @dataclass
@@ -138,7 +131,7 @@ class Speller:
 
     def _named(self, value: Value) -> str:
         function = self.function
-        if value.op == "parameter" and function.program.holds(function.node, value.data.node):
+        if value.op == "parameter" and value in function.parameters.values():
             return self.names.of(function, value.data.node, f"{value.data.name}_given")
         for node in function.mentions.get(value, ())[:_MOST_PLACES]:
             statement = function.statement(node)

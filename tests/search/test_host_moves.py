@@ -194,6 +194,7 @@ def test_a_wrapper_still_serves_its_other_callers(tmp_path):
         (("y_ptr += ", "if n > 9:\n        y_ptr = out_ptr\n    y_ptr += "), "does not always point into"),
         (("    return out", "    shift[(1,)](out, out, 1, 1)\n    return out"), "also launched on other tensors"),
         (("return shifted(self.conv(x))", "return x if x.dim() > 4 else shifted(self.conv(x))"), "larger statement"),
+        ((LAYER, "torch.ao.nn.qat.Conv2d(3, 5, 3)"), "no convolution of torch"),
         ((LAYER, f"{LAYER}\n        self.conv = nn.Sequential(self.conv, nn.ReLU())"), "no convolution of torch"),
     ],
 )

@@ -1,16 +1,19 @@
 """The representation, asked directly."""
 
+import re
 import textwrap
 
 import pytest
 
 from search.ir.buffers import Buffer, layer_of, operator_of
+from search.ir.index import lanes
 from search.ir.kernel import kernels
 from search.ir.legality import accumulation, is_invariant
 from search.ir.polynomial import Polynomial
 from search.moves import MOVES
 from tests.search.test_host_moves import TWO_KERNELS
 from tests.search.test_structural import SOURCE
+from tests.support import ROOT
 
 HEAD = "import math\nimport triton\nimport triton.language as tl\n\nLOW = tl.constexpr(-math.inf)\n\n"
 HELPER = "@triton.jit\ndef twice(v):\n    if v.dtype.is_fp16():\n        return v + v\n    return v + v\n\n"
@@ -80,6 +83,15 @@ def test_a_counter_and_an_advancing_pointer_have_one_index_map():
 
 
 @pytest.mark.parametrize(
+    ("cast", "is_seen_through"),
+    [("(at * n).to(tl.int64)", True), ("(at * n).to(tl.int32)", False), ("(at * 0.5).to(tl.int64)", False)],
+)
+def test_an_index_map_sees_through_a_cast_only_if_it_rounds_nothing(cast, is_seen_through):
+    kernel = kernel_of(f"at = tl.arange(0, B) | tl.load(p + {cast})")
+    assert bool(lanes(kernel.index.of(kernel.accesses[0]["pointer"]))) == is_seen_through
+
+
+@pytest.mark.parametrize(
     ("update", "is_sum"),
     [
         ("t += x", True),
@@ -129,3 +141,13 @@ def test_a_chain_of_statements_longer_than_the_stack_is_read():
     kernel = kernel_of("at = tl.arange(0, B) | " + "at = at + n | " * 1500 + "tl.store(q + at, 1, at < n)")
     assert kernel.index.of(kernel.accesses[0]["pointer"]).coefficient(kernel.parameters["n"]) == Polynomial.of(1500)
     assert not any("defeats" in move.why_not(kernel.text.source) for move in MOVES)
+
+
+def test_the_examples_for_contributors_work(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = {}
+    for page in ("representation", "contributing"):
+        (example,) = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
+        exec(example, names)
+    source = kernel_of("x = tl.load(p) | root = tl.sqrt(x + 1)  # why | x /= root | tl.store(q, x)").text.source
+    assert "    # why\n    x *= tl.rsqrt(x + 1)\n" in names["SQRT_TO_RSQRT"].variants(source)[0]
