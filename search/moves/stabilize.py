@@ -64,14 +64,17 @@ class _Match:
 def stabilized(source: str) -> str:
     """The file with every unstable spelling replaced; the same string if it has none."""
     current = plain = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    with suppress(SyntaxError, ValueError, RecursionError):
-        for index in range(len(program_of(plain).kernels)):
-            # Each repair uses up at least one operation. A function too deep to read must not cost the others theirs.
-            with suppress(RecursionError):
-                for _ in _function(current, index).function.trace:
-                    if not (repaired := next(_repairs(_function(current, index)), "")):
-                        break
-                    current = repaired
+    try:
+        count = len(program_of(plain).kernels)
+    except (SyntaxError, ValueError, RecursionError):
+        return source
+    for index in range(count):
+        # Each repair uses up at least one operation. A function too deep to read must not cost the others theirs.
+        with suppress(RecursionError):
+            for _ in _function(current, index).function.trace:
+                if not (repaired := next(_repairs(_function(current, index)), "")):
+                    break
+                current = repaired
     return source if current == plain else with_long_lines_broken(current, plain)
 
 

@@ -4,8 +4,8 @@ import ast
 import math
 from collections.abc import Callable, Sequence
 
-from search.ir.operations import COMPARISONS, REQUIRED, SYMBOLS
-from search.ir.value import Value
+from search.ir.operations import COMPARISONS, ELEMENTWISE, LOADS, REQUIRED, SYMBOLS
+from search.ir.value import Value, closure
 from search.rewrite.editor import ATOM, PRODUCT, SUM, bracket, level_of_symbol
 from search.rewrite.file import FileEdit
 
@@ -81,13 +81,17 @@ def _called(edit: FileEdit, value: Value, spell: Callable[[Value], str]) -> str:
         op, given = "zeros", {"shape": given["shape"], "dtype": given["dtype"]}
     names = ["" if name.isdigit() or name in (*REQUIRED.get(op, ()), "axis") else name for name in given]
     texts = list(map(spell, given.values()))
-    if op.startswith("descriptor_") or (
-        op == "cast" and not value.inputs[0].is_static and value.inputs[0].op != "parameter"
-    ):
+    if op.startswith("descriptor_") or (op == "cast" and _has_methods(value.inputs[0])):
         method = "to" if op == "cast" else op.removeprefix("descriptor_")
         return f"{bracket(texts[0])}.{method}({_arguments(names[1:], texts[1:])})"
     package = value.data or ("triton" if op == "next_power_of_2" else "triton.language")
     return f"{_path(edit, f'{package}.{op}')}({_arguments(names, texts)})"
+
+
+def _has_methods(value: Value) -> bool:
+    """An argument of 1 is compiled in as a plain integer, and so is the counter of a static or an interpreted loop."""
+    parts = closure([value], lambda at: at.inputs if at.op in ELEMENTWISE else ())
+    return any(at.shape or at.op in ("program_id", "cast", *LOADS) for at in parts)
 
 
 def _arguments(names: Sequence[str], texts: list[str]) -> str:

@@ -34,8 +34,10 @@ class Names:
     def can_name(self, function: Function, node: ast.AST) -> bool:
         """Whether the expression can be computed on a line of its own, just before its statement."""
         statement, around = function.statement(node), list(function.program.ancestors(node))
+        if node is statement:
+            return False
         # Triton does not compile the arm of a constant condition that is not taken, so nothing may leave it.
-        if any(isinstance(at, CONDITIONAL) for at in around[: around.index(statement)] if statement in around):
+        if any(isinstance(at, CONDITIONAL) for at in around[: around.index(statement)]):
             return False
         is_repeated = isinstance(statement, ast.While) or self._edit.is_elif(statement)
         is_first = not function.values(*EFFECTS, within=(function.span[statement][0], function.span[node][0]))

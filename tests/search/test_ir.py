@@ -11,6 +11,7 @@ from search.ir.kernel import kernels
 from search.ir.legality import accumulation, is_invariant
 from search.ir.polynomial import Polynomial
 from search.moves import MOVES
+from search.rewrite.rewrite import Rewrite
 from tests.search.test_host_moves import TWO_KERNELS
 from tests.search.test_structural import SOURCE
 from tests.support import ROOT
@@ -151,3 +152,16 @@ def test_the_examples_for_contributors_work(monkeypatch):
         exec(example, names)
     source = kernel_of("x = tl.load(p) | root = tl.sqrt(x + 1)  # why | x /= root | tl.store(q, x)").text.source
     assert "    # why\n    x *= tl.rsqrt(x + 1)\n" in names["SQRT_TO_RSQRT"].variants(source)[0]
+
+
+@pytest.mark.parametrize(
+    ("operand", "is_method"),
+    [("tl.program_id(0) * n", True), ("tl.arange(0, 8)", True), ("tl.load(p)", True), ("2 * n", False), ("i", False)],
+)
+def test_a_cast_is_a_method_only_of_what_cannot_be_a_plain_integer(operand, is_method):
+    head = "import triton\nimport triton.language as tl\n\n@triton.jit\ndef f(p, n):\n    for i in range(n):\n"
+    (kernel,) = kernels(f"{head}        tl.store(p, {operand})\n\nf[(1,)](p, n)\n")
+    (store,), edit = kernel.values("store"), Rewrite(kernel)
+    cast = store["value"].then("cast", kernel.table.make("import", data="triton.language.int64"))
+    edit.substitute({}, {(store, store["value"]): cast})
+    assert (".to(tl.int64)" in (source := edit.finished()), "tl.cast(" in source) == (is_method, not is_method)
