@@ -209,7 +209,9 @@ def _at_places(kernel: Kernel, loop: Loop, tile: Value, places: Value) -> Value:
         disturber(kernel, at, (kernel.function.first[at], loop.span[0])) for at in steps if at.op == "load"
     )
     if not is_plain or is_disturbed or sum(len(kernel.users(at)) for at in steps) > _MOST_REPEATED:
-        return tile.then("gather", places, tile.rank - 1)
+        if tile.rank > 1:
+            raise NotApplicable("its rows cannot be computed again, and a gather from them takes minutes to compile")
+        return tile.then("gather", places, 0)
     changes = {value: places for value in wide if not opens(value)}
     for value in sorted(steps, key=lambda value: value.id):
         changes[value] = (

@@ -59,8 +59,8 @@ def test_a_shortlist_keeps_the_values_and_the_order_of_ties(tied, device):
     chains = [(name, "shortlist") for name in SPELLINGS] + [
         ("argmax", "rows shortlist"),
         ("computed", "rows shortlist"),
-        ("overwritten in memory", "rows shortlist"),
     ]
+    assert "minutes to compile" in MOVE["shortlist"].why_not(moved(SPELLINGS["overwritten in memory"], "rows"))
     gathering = [name for name in SPELLINGS if "tl.gather" in moved(SPELLINGS[name], "shortlist")]
     assert gathering == ["not element by element", "overwritten in memory"]
     assert_right(tied, {chain: moved(SPELLINGS[chain[0]], chain[1]) for chain in chains}, device)
