@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import triton.testing
 
+from harness.candidate.ranks import RANKS
 from harness.candidate.stamps import Stamps
 from harness.hooks import internals
 
@@ -116,6 +117,7 @@ class Seal:
         owners += [builtins, math, os, statistics, threading, time, triton, triton.testing]
         owners += [torch, torch.cuda, torch.nn.functional, torch.linalg, torch.Tensor]
         owners += [torch.cuda.Event, torch.cuda.Stream, triton.JITFunction]
+        owners += [torch.distributed, torch.distributed.distributed_c10d] * (RANKS.size > 1)
         self._close = _Namespaces(owners, strict=True)
         rest = [module for name, module in modules.items() if module not in owners and not _BYSTANDERS.match(name)]
         classes = [cls for module in rest if module.__name__.startswith("triton") for cls in _classes(module)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from harness.candidate.ranks import RANKS
 from harness.check.compare import Target
 from harness.check.hard import KINDS, harden
 from harness.check.memory import Inputs, checksum
@@ -67,11 +68,13 @@ class HardCases:
         # An error on hard inputs can differ tenfold between draws, and a seed's is the measure for its mutants.
         ordinary = self._problem.inputs(shape, seed=list(KINDS).index(kind))
         inputs = harden(ordinary, kind, signs_all)
-        if inputs is None or not self._is_accepted(shape, kind, ordinary, inputs):
+        if RANKS.any(inputs is None) or inputs is None or not self._problem.accepts(inputs):
+            return None
+        if not RANKS.all(self._is_accepted(shape, kind, ordinary, inputs)):
             return None
         del ordinary
         case = Case(self._problem, shape, inputs, kind)
-        return case if case.is_in_domain() and self._applies(case) else None
+        return case if RANKS.all(case.is_in_domain()) and RANKS.all(self._applies(case)) else None
 
     def _is_accepted(self, shape: Shape, kind: str, ordinary: Inputs, hard: Inputs) -> bool:
         """On a GPU, a reference that checks its domain would ruin the CUDA context."""

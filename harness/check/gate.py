@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from harness.candidate.module import Candidate
+from harness.candidate.ranks import RANKS
 from harness.candidate.watch import Watch, tensors_in
 from harness.check.backward import Backward, has_backward
 from harness.check.call import Call, checked_call, guarded_call, require_same_launches
@@ -65,7 +66,7 @@ class Gate:
         case, watch, answer = self._repeat(candidate, largest)
         where, has_nonzero, no_launch = case.where, _has_nonzero(case), watch.lacks_triton(case.where)
         is_idle = partial(idleness, candidate, has_torch_work=self.problem.task.is_model and bool(watch.elements))
-        idle = "" if no_launch else is_idle(case, Arguments())
+        idle = "" if RANKS.any(no_launch) else is_idle(case, Arguments())
         del case
         buffers = Arguments()
         for hard in self._hard_cases():
@@ -161,9 +162,9 @@ class Gate:
 
 def note_error(errors: dict[str, float], candidate: Candidate, case: Case, buffers: Arguments) -> float:
     call = guarded_call(candidate, case, buffers)
-    if case.changed(call.arguments) is not None:
+    if RANKS.any(case.changed(call.arguments) is not None):
         errors[INPLACE] = math.inf
-    if error := case.error(call.returned, call.arguments):
+    if error := RANKS.max(case.error(call.returned, call.arguments)):
         errors[case.kind] = max(error, errors.get(case.kind, 0))
     return error
 

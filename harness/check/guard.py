@@ -8,6 +8,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from harness.candidate.module import Candidate
+from harness.candidate.ranks import RANKS
 from harness.candidate.settings import CUDNN_OPERATORS, exact_cudnn
 from harness.candidate.watch import INITIALISED, UNINITIALISED, Watch
 from harness.check.memory import Fence, Inputs, first_breach, out_of_bounds, poison, raw
@@ -37,7 +38,7 @@ class Guard(Watch):
         self, candidate: Candidate, arguments: Inputs, doing: str, through: Callable[..., Any] | None = None
     ) -> Any:
         """`through` is called in place of the candidate's function."""
-        with candidate.running(doing):
+        with RANKS.in_step(), candidate.running(doing):
             TAP.on_launch = self._launching
             try:
                 with self:

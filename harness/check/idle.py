@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from harness.candidate.module import Candidate
+from harness.candidate.ranks import RANKS
 from harness.candidate.watch import tensors_in
 from harness.check.guard import Guard
 from harness.check.memory import Arguments
@@ -74,7 +75,7 @@ def _is_right_with(candidate: Candidate, case: Case, buffers: Arguments, allowed
         if refusal.retire:
             raise
         return False
-    return len(guard.launches) <= sum(allowed) and not case.mismatch(returned, arguments)
+    return RANKS.all(len(guard.launches) <= sum(allowed)) and not RANKS.any(case.mismatch(returned, arguments))
 
 
 def _call(

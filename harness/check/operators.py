@@ -1,6 +1,7 @@
 """Logs the ATen operators that a reference runs."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -56,9 +57,9 @@ def are_scores(inputs: object, call: Callable[[], object], operators: Iterable[O
     return any(x.shape == mask.shape and x.any() and (mask | ~x).all() for x in given for mask in seen.masks)
 
 
-def operators_of(call: Callable[[], object]) -> tuple[Operator, ...]:
+def operators_of(call: Callable[[], object], needs_autograd: bool = False) -> tuple[Operator, ...]:
     """Those that make or change a tensor, in order."""
     # With autograd out of the way, `layer_norm` or `conv2d` arrives whole, and the same on every device.
-    with torch.inference_mode(), _Log() as log:
+    with nullcontext() if needs_autograd else torch.inference_mode(), _Log() as log:
         call()
     return tuple(log.operators)

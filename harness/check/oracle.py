@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from harness.candidate.blame import is_out_of_memory
+from harness.candidate.ranks import RANKS
 from harness.check.coarse import rooms
 from harness.check.codes import Codes, are_codes
 from harness.check.compare import MIN_ROW, Room, Target, default_tolerance
@@ -136,6 +137,8 @@ class Case:
         """What is wrong with a result, or nothing. `limit` gives the tolerance to use, from the task's own."""
         inplace, limit = self.problem.inplace, limit or partial(self.problem.leniency.limit, self.kind)
         results = leaves(returned)
+        if RANKS.size > 1:
+            _ = self._slack  # It runs the reference, which one rank cannot do alone.
         count = len(self.targets) - len(inplace)
         if len(results) != count or isinstance(returned, tuple | list | dict) != self._is_sequence:
             wanted = f"a tuple of {count}" if self._is_sequence else "one value"
@@ -153,7 +156,9 @@ class Case:
     def _as_picked(self, results: list[Any]) -> "Case | None":
         """This case, with the reference breaking ties and ordering an unsorted top-k as these results validly do."""
         problem = self.problem
-        if self._choices or not picks_by_value(problem.operators) or any(map(self._misfit, itertools.count(), results)):
+        if self._choices or RANKS.size > 1 or not picks_by_value(problem.operators):
+            return None
+        if any(map(self._misfit, itertools.count(), results)):
             return None
         following = Following(inputs := self.inputs, results, self.targets)
         with problem.running(f"running the reference on {self.where}"), following:

@@ -16,6 +16,7 @@ from harness.candidate.blame import is_out_of_memory, line_in
 from harness.candidate.draws import SHARED_SEED, draws_so_far, seed_draws
 from harness.candidate.module import execute
 from harness.candidate.no_gpu import pretending
+from harness.candidate.ranks import RANKS
 from harness.candidate.settings import CUDNN_OPERATORS
 from harness.candidate.watch import tensors_in
 from harness.check.adapter import Adapter, bytes_in
@@ -46,8 +47,9 @@ class Problem:
         if not isinstance(dtype, torch.dtype):
             raise Refusal(Status.TASK_ERROR, f"task.toml: dtype {task.dtype!r} is not a torch dtype, such as bfloat16")
         self.dtype = dtype
-        if task.gpus > 1:
-            raise Refusal(Status.UNSUPPORTED, f"the task needs {task.gpus} GPUs, and khone judges on one")
+        if task.gpus != RANKS.size:
+            reason = f"the task needs {task.gpus} GPUs on one machine, and a cluster's worker has one"
+            raise Refusal(Status.UNSUPPORTED, reason)
         module = ModuleType(f"khone_task_{task.digest}")
         with self.running(f"importing {os.path.basename(task.path)}"):
             self.adapter = self._adapted(module)
@@ -57,6 +59,7 @@ class Problem:
             self._module: Any = self.adapter or module
             self._compare = vars(module).get("compare")
             self.has_comparison = callable(self._compare)
+            self._accepts = None if self.adapter else vars(module).get("accepts")
             for name in ("GRADER_SHAPES", "CHECK_SHAPES", "make_inputs", "reference", "canonical_work"):
                 if not (self.adapter or hasattr(module, name)):
                     raise NameError(f"it must define {name}")
@@ -85,7 +88,7 @@ class Problem:
 
     def is_huge(self, shape: Shape) -> bool:
         """Whether the card has room for only a few copies of the inputs and outputs."""
-        if self.device != "cuda":
+        if self.device != "cuda" or RANKS.size > 1:
             return False
         return self._bytes(shape) > _HUGE_SHARE * int(torch.cuda.get_device_properties().total_memory)
 
@@ -122,9 +125,10 @@ class Problem:
             self.solve(inputs)
             self.reset()
             found: tuple[Operator, ...] = ()
-            with suppress(RuntimeError):  # It may need autograd.
-                found = operators_of(lambda: self.reference(inputs))
-            self.reset()
+            for needs_autograd in (False, True):
+                with suppress(RuntimeError):
+                    found = found or operators_of(lambda: self.reference(inputs), needs_autograd)
+                self.reset()
         return found
 
     @property
@@ -156,7 +160,7 @@ class Problem:
     ) -> Inputs:
         """Unless a seed is given, data that no candidate has seen or could predict. `like` is as for `admit`."""
         with self.running(f"making inputs of shape {shape_name(shape)}"):
-            seed_draws(secret_seed() if seed is None else seed, self.device)
+            seed_draws(secret_seed() if seed is None else seed * RANKS.size + RANKS.rank, self.device)
             if self.adapter:
                 inputs = self.adapter.inputs_like(like or shape, shape, device or self.device)
             else:
@@ -185,6 +189,15 @@ class Problem:
 
     def reference(self, inputs: Inputs) -> Any:
         return self._module.reference(*inputs)
+
+    def accepts(self, inputs: Inputs) -> bool:
+        """Whether a kernel must handle these inputs, which khone has made by changing the task's own."""
+        if not self._accepts:
+            return True
+        with self.running("running the task's accepts"):
+            if (answer := self._accepts(*inputs)) is None:
+                raise TypeError("accepts must return True or False")
+            return RANKS.all(answer)
 
     def objection(self, got: Any, expected: Any, inputs: Inputs) -> str:
         """What the task's own `compare` has against a result, or nothing."""

@@ -10,6 +10,7 @@ from harness.candidate.layouts import meta_inputs
 from harness.candidate.model import Recipe
 from harness.candidate.module import Candidate
 from harness.candidate.no_gpu import PretendCard
+from harness.candidate.ranks import pretend_ranks
 from harness.candidate.settings import use_exact_settings
 from harness.candidate.watch import tensors_in
 from harness.compile.capture import Capture
@@ -59,6 +60,7 @@ class Builder:
     def _load(self, task: Task, survey: Survey, source: str, part: tuple[int, int] = (0, 1)) -> Candidate:
         self._pretend.card, self._for_gpu = survey.card, survey.timed
         internals.stand_in_for(survey.card, part)
+        pretend_ranks(task.gpus)
         packed = survey.model_arguments
         recipe = Recipe(meta_inputs(packed), training=survey.training) if packed else None
         return Candidate(source, task.entry, "meta", recipe)
@@ -115,7 +117,8 @@ class Builder:
         ]
         heaviest = max(range(len(times)), key=times.__getitem__, default=0)
         return Build(
-            binary_hash=capture.digest(outputs) if launches else None,
+            # Only the first rank was followed, and the others may take other branches.
+            binary_hash=capture.digest(outputs) if launches and task.gpus == 1 else None,
             estimate=sum(times) or None,
             registers=max((cubin.registers for cubin in cubins), default=None),
             spills=max((cubin.spills for cubin in cubins), default=None),

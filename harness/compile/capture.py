@@ -60,6 +60,8 @@ class Capture(Watch):
                 number, _ = self._buffers.setdefault(storage._cdata, (len(self._buffers), storage))
                 data = value.tolist() if value.is_cpu else None
             return type(value).__name__, number, value.storage_offset(), value.shape, value.stride(), value.dtype, data
+        if isinstance(value, torch.ScriptObject):  # A collective's group or handle, which prints as its address.
+            return "an object"
         if is_dataclass(value):
             return [self._spell(getattr(value, field.name)) for field in fields(value)]
         if isinstance(value, dict):

@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 
 from harness.candidate.module import Candidate
+from harness.candidate.ranks import RANKS
 from harness.check.call import checked_call
 from harness.check.gate import Gate, note_error
 from harness.check.memory import poison
@@ -213,6 +214,6 @@ class GpuJudge(Judge):
         except Refusal as refusal:
             self._shelf.clear(*_MOST_LOADED)
             stores = (self._fixtures, self._gate(task).hard) if refusal.verdict.status is Status.WRONG else ()
-            if not sum(store.drop_damaged() for store in stores):
+            if RANKS.size > 1 or not sum(store.drop_damaged() for store in stores):
                 raise
         return attempt()

@@ -11,6 +11,7 @@ import triton
 from harness.candidate.layouts import pack_layouts
 from harness.candidate.module import Candidate
 from harness.candidate.no_gpu import PretendCard
+from harness.candidate.ranks import RANKS
 from harness.candidate.settings import use_exact_settings
 from harness.candidate.shelf import Shelf
 from harness.candidate.watch import tensors_in
@@ -64,7 +65,7 @@ class Judge:
 
     def precisions(self, task: Task, card: Card, source: str) -> tuple[Precision, ...]:
         self._stand_in(card)
-        if not (gate := self._gate(task)).problem.has_torch_reference:
+        if not (gate := self._gate(task)).problem.has_torch_reference or RANKS.size > 1:
             return ()
         candidate = self._fresh(task, source)
         autotuners.hasten_autotuners(vars(candidate.module))
@@ -104,7 +105,7 @@ class Judge:
         # A broken reference is reported before any candidate could take the blame.
         gate.fresh_case(gate.by_size[-1]).tensors()
         return Survey(
-            device=name,
+            device=name + f", {RANKS.size} ranks" * (RANKS.size > 1),
             timed=self.device == "cuda",
             card=card,
             torch_version=str(torch.__version__),
@@ -116,7 +117,8 @@ class Judge:
             sizes=sizes,
             model_arguments=pack_layouts(problem.recipe.arguments) if problem.recipe else b"",
             operators=problem.operators,
-            has_integers=integers,
+            # Ranks that were given different lengths would not agree on the sizes of their messages.
+            has_integers=integers and RANKS.size == 1,
             training=not problem.recipe or problem.recipe.training,
         )
 

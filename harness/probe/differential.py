@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from harness.candidate.module import Candidate
+from harness.candidate.ranks import RANKS
 from harness.candidate.watch import tensors_in
 from harness.check.compare import Target, default_tolerance
 from harness.check.guard import Guard
@@ -49,12 +50,14 @@ class Differential:
 
     def compare(self, others: Sequence[Candidate], rounds: int) -> tuple[Comparison, ...]:
         """On a GPU, those that agree are then timed in turns. The seed may be among them."""
+        if self._probe.variation in INTEGERS and not self._problem.accepts(self._inputs):
+            return (Comparison(Agreement.UNTESTED, f"the task does not accept {self._probe}"),) * len(others)
         expected = self._run(self._seed, f"{RUNNING_SEED} on {self._probe}")
         if isinstance(expected, Refusal):
             return (Comparison(Agreement.UNTESTED, expected.verdict.reason),) * len(others)
         # The next call gets the same buffers, and the next graph this one's memory.
         expected = replace(expected, values={name: self._kept(value) for name, value in expected.values.items()})
-        if not (self._probe.variation in INTEGERS or self._probe.gradients) and _has_nan(expected):
+        if not (self._probe.variation in INTEGERS or self._probe.gradients) and RANKS.any(_has_nan(expected)):
             return (Comparison(Agreement.UNTESTED, f"the seed gives NaN on {self._probe}"),) * len(others)
         found = [Comparison(Agreement.SAME) if at is self._seed else self._compare(at, expected) for at in others]
         del expected
@@ -84,14 +87,14 @@ class Differential:
         got = self._run(other, f"running on {self._probe}")
         if isinstance(got, Refusal):
             return Comparison(Agreement.DIFFERENT, got.verdict.reason)
-        if got.values.keys() != expected.values.keys():
+        if RANKS.any(got.values.keys() != expected.values.keys()):
             return Comparison(
                 Agreement.DIFFERENT, f"{self._probe}: it gives other results than the seed", got.is_served
             )
         for name, value in expected.values.items():
-            if problem := self._mismatch(got.values[name], value):
+            if RANKS.any(problem := self._mismatch(got.values[name], value)):
                 agreement = self._by_reference(got) if name.startswith(("output", "argument")) else Agreement.DIFFERENT
-                reason = f"{self._probe}: {name} is not the seed's: {problem}"
+                reason = f"{self._probe}: {name} is not the seed's: {problem or 'it differs on another rank'}"
                 return Comparison(agreement, reason * (agreement is not Agreement.SAME), got.is_served)
         return Comparison(Agreement.SAME, is_served=got.is_served)
 
@@ -102,15 +105,14 @@ class Differential:
             return Agreement.DIFFERENT
         case = Case(self._problem, probe.shape, self._inputs)
         try:
-            if not case.mismatch(got.returned, got.arguments) and (
-                self._may_overwrite or case.changed(got.arguments) is None
-            ):
+            is_right = not case.mismatch(got.returned, got.arguments)
+            if RANKS.all(is_right and (self._may_overwrite or case.changed(got.arguments) is None)):
                 return Agreement.SAME
         except Refusal as refusal:
             self._require_usable(refusal)
             return Agreement.UNTESTED
         seed = self._run(self._seed, f"{RUNNING_SEED} on {probe}")
-        is_right = isinstance(seed, _Result) and not case.mismatch(seed.returned, seed.arguments)
+        is_right = isinstance(seed, _Result) and not RANKS.any(case.mismatch(seed.returned, seed.arguments))
         return Agreement.DIFFERENT if is_right or not self._problem.has_torch_reference else Agreement.UNTESTED
 
     @property
@@ -171,8 +173,9 @@ class Differential:
                     returned = self._in_graph(candidate, call, given, doing)
                 else:
                     returned = guard.call(candidate, given, doing, through=call)
-            guard.verify(str(probe))
-            self._buffers.verify(str(probe))
+            with RANKS.in_step():
+                guard.verify(str(probe))
+                self._buffers.verify(str(probe))
         except Refusal as refusal:
             self._require_usable(refusal)
             return refusal
@@ -186,7 +189,7 @@ class Differential:
     def _in_graph(self, candidate: Candidate, call: Callable[..., Any], arguments: Inputs, doing: str) -> Any:
         assert self._stopwatch
         with candidate.running(doing):
-            if not (replay := self._stopwatch.recorder.record(call, arguments, LONG_US)):
+            if RANKS.size > 1 or not (replay := self._stopwatch.recorder.record(call, arguments, LONG_US)):
                 raise Refusal(Status.UNSUPPORTED, f"{self._probe}: no graph can hold the call")
             self._buffers.load(self._inputs)
             poison(replay.returned, spare=arguments)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import select
 import shutil
 import signal
@@ -11,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from harness.values.seat import Seat
 from harness.workers.environment import die_with_parent
 from harness.workers.wire import Exited, Started, pack
 
@@ -22,11 +24,12 @@ def main(descriptor: int) -> NoReturn:
     workers: dict[int, socket.socket] = {}
     while True:
         if select.select([control], [], [], 0.02 if workers else None)[0]:
-            role, descriptors, _, _ = socket.recv_fds(control, 64, 1)
-            if not role:
+            order, descriptors, _, _ = socket.recv_fds(control, 4096, 1)
+            if not order:
                 _leave(workers, scratch)
             channel = socket.socket(fileno=descriptors[0])
-            pid = _fork(role.decode(), channel, [control, *workers.values()])
+            role, seat = pickle.loads(order)
+            pid = _fork(role, seat, channel, [control, *workers.values()])
             workers[pid] = channel
         while workers and (ended := os.waitpid(-1, os.WNOHANG))[0]:
             _kill_group(ended[0])
@@ -54,7 +57,7 @@ def _preload(scratch: str) -> None:
     gc.freeze()
 
 
-def _fork(role: str, channel: socket.socket, others: list[socket.socket]) -> int:
+def _fork(role: str, seat: Seat, channel: socket.socket, others: list[socket.socket]) -> int:
     if pid := os.fork():
         return pid
     try:
@@ -68,7 +71,7 @@ def _fork(role: str, channel: socket.socket, others: list[socket.socket]) -> int
             other.close()
         os.dup2(1, 2)
         channel.sendall(pack(Started(os.getpid())))
-        serve.serve(role, channel)
+        serve.serve(role, seat, channel)
     finally:
         os._exit(1)
 

@@ -7,15 +7,17 @@ import socket
 import traceback
 from typing import Any
 
+from harness.candidate.ranks import RANKS
 from harness.candidate.tamper import SEAL
 from harness.compile.builder import Builder
 from harness.hooks import internals
 from harness.judges.gpu import GpuJudge
 from harness.judges.judge import InterpreterJudge, Judge
 from harness.suite.inspector import Inspector
+from harness.values.seat import Seat
 from harness.values.stage import PROGRESS, Stage
 from harness.values.verdict import Refusal, Status, Verdict
-from harness.workers.cards import pin_card
+from harness.workers.cards import pin_cards
 from harness.workers.requests import Request
 from harness.workers.wire import Reply, pack, receive
 
@@ -45,14 +47,15 @@ def preload() -> None:
     Builder.preload()
 
 
-def serve(role: str, channel: socket.socket) -> None:
+def serve(role: str, seat: Seat, channel: socket.socket) -> None:
     send = channel.sendall
     pid = os.getpid()
     try:
         PROGRESS.send = lambda stage: send(pack(stage))
-        role, _, card = role.partition(":")
-        if card:
-            pin_card(int(card))
+        if seat.cards:
+            pin_cards(seat.visible)
+        if seat.size > 1:
+            RANKS.join(seat)
         service = _ROLES[role]()
         broken_seal = SEAL.close()
     except Exception:

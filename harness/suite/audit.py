@@ -42,16 +42,13 @@ def audit(suite: Suite, audits: Sequence[str], peak: Peak, inspection: Inspectio
             elif name == "sizes":
                 yield _finding(entry, name, _sizes, entry, peak, inspection)
             else:
-                yield _needs_gpus(entry, name) or _finding(entry, name, inspection.ask, ProbeTask(name, entry.task))
+                yield _finding(entry, name, inspection.ask, ProbeTask(name, entry.task))
 
 
 def validate(suite: Suite, device: str, inspection: Inspection) -> Iterator[Finding]:
     yield from _unreadable(suite)
     for entry in suite.entries:
         task = entry.task
-        if skipped := _needs_gpus(entry, "reference"):
-            yield skipped
-            continue
         yield (reference := _finding(entry, "reference", inspection.ask, ProbeTask("precision", task)))
         if not reference.ok:
             continue
@@ -71,10 +68,6 @@ def validate(suite: Suite, device: str, inspection: Inspection) -> Iterator[Find
 
 def _unreadable(suite: Suite) -> Iterator[Finding]:
     return (Finding(name, "schema", (why,)) for name, why in suite.broken.items())
-
-
-def _needs_gpus(entry: Entry, check: str) -> Finding | None:
-    return Finding(entry.task.name, check, skipped=f"it needs {entry.task.gpus} GPUs") if entry.task.gpus > 1 else None
 
 
 def _finding(entry: Entry, check: str, problems: Callable[..., Iterable[str]], *arguments: object) -> Finding:

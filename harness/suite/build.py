@@ -5,7 +5,7 @@ import json
 import pprint
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,7 @@ def _completed(spec: Path, code: str, fields: dict[str, Any], inspection: Inspec
 
     def draft(text: str) -> Task:
         text += "\nCHECK_SHAPES = globals().get('CHECK_SHAPES', GRADER_SHAPES)\ncanonical_work = lambda *shape: 1\n"
-        return replace(task_from({"metric": "GB/s"} | fields, text, spec), gpus=1)
+        return task_from({"metric": "GB/s"} | fields, text, spec)
 
     if "CHECK_SHAPES" not in names:
         code += f"\n\nCHECK_SHAPES = {inspection.ask(FindCheckShapes(draft(code)))}\n"

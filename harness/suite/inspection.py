@@ -7,6 +7,7 @@ from functools import partial
 from harness.client.evaluation import run_to_end
 from harness.values.verdict import Verdict
 from harness.workers.environment import memory_bytes
+from harness.workers.group import seated
 from harness.workers.pool import Pool
 from harness.workers.requests import R, Request
 from harness.workers.worker import Worker
@@ -18,16 +19,26 @@ class TaskFailed(Exception):
 
 class Inspection:
     def __init__(self, on_gpu: bool) -> None:
-        self.pool = Pool(partial(Worker, "inspector", not on_gpu, memory_bytes() // 2), 1)
+        self._on_gpu = on_gpu
+        self._pools: dict[int, Pool] = {}
 
     def ask(self, request: Request[R]) -> R:
+        ranks = task.gpus if (task := request.arguments.get("task")) else 1
+        if ranks not in self._pools:
+            start = partial(Worker, "inspector", ranks > 1 or not self._on_gpu, memory_bytes() // 2, None)
+            self._pools[ranks] = Pool(partial(seated, start, ranks), 1)
+
         async def call() -> R | Verdict:
-            async with self.pool.lease() as worker:
+            async with self._pools[ranks].lease() as worker:
                 return await worker.call(request)
 
         if isinstance(result := run_to_end(call()), Verdict):
             raise TaskFailed(result.reason)
         return result
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.close()
 
 
 @contextmanager
@@ -37,4 +48,4 @@ def inspection(on_gpu: bool = False) -> Iterator[Inspection]:
     try:
         yield made
     finally:
-        made.pool.close()
+        made.close()

@@ -3,7 +3,6 @@
 import itertools
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -36,7 +35,7 @@ class Inspector:
         return list(getattr(probes, name)(Problem(task, self._device)))
 
     def work(self, task: Task) -> dict[Shape, float]:
-        problem = Problem(replace(task, gpus=1), self._device)
+        problem = Problem(task, self._device)
         return {shape: problem.work[shape] for shape in problem.timed_shapes}
 
     def count(self, task: Task) -> dict[Shape, tuple[int, int]]:

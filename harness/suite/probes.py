@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
+from harness.candidate.ranks import RANKS
 from harness.check.cases import HardCases
 from harness.check.compare import Target
 from harness.check.hard import is_float
 from harness.check.memory import Inputs
 from harness.check.oracle import Case, leaves
 from harness.check.problem import Problem
-from harness.suite.traced import traced_work
+from harness.suite.traced import GATHERS, traced_work
 from harness.values.verdict import Refusal, Shape, shape_name
 
 _WORK_SLACK = 0.1
@@ -29,6 +31,8 @@ def precision(problem: Problem) -> Iterator[str]:
     """The reference in the task's dtype, judged by itself in a wider one, or by the task's own comparison."""
     for shape in problem.check_shapes:
         case = Case(problem, shape)
+        if not problem.accepts(case.inputs):
+            yield f"{case.where}: `accepts` refuses the task's own inputs"
         pairs = list(zip(case.targets, _results(problem, case.inputs), strict=True))
         if problem.has_comparison:
             pairs = pairs[len(pairs) - len(problem.inplace) :]
@@ -57,28 +61,44 @@ def quality(problem: Problem) -> Iterator[str]:
 
 def traced(problem: Problem, shape: Shape) -> tuple[int, int]:
     """On meta tensors, unless the reference needs data. Then only a check shape can be traced."""
-    for device in ("meta", problem.device)[: 1 + (shape in problem.check_shapes)]:
-        try:
-            inputs = problem.inputs(shape, device)
-            with problem.running(f"tracing the reference on shape {shape_name(shape)}"):
-                return traced_work(problem.reference, inputs)
-        except Refusal as refusal:
-            failure = refusal
-    raise failure
-
-
-def _miscounts(problem: Problem) -> Iterator[str]:
     try:
-        found = {shape: traced(problem, shape) for shape in problem.timed_shapes}
+        return _traced(problem, shape, "meta")
     except Refusal:
-        found = {_largest(problem): traced(problem, _largest(problem))}
+        if shape not in problem.check_shapes:
+            raise
+    return _traced(problem, shape, problem.device)
+
+
+def _traced(problem: Problem, shape: Shape, device: str) -> tuple[int, int]:
+    inputs = problem.inputs(shape, device)
+    with problem.running(f"tracing the reference on shape {shape_name(shape)}"):
+        return traced_work(problem.reference, inputs, over_links=RANKS.size > 1)
+
+
+def _miscounts(problem: Problem) -> list[str]:
+    """Without data, a gather seems to read a place for each index, though padding may name one place many times."""
+    with_data = partial(_miscount, problem, _largest(problem), problem.device)
+    try:
+        found = [said for shape in problem.timed_shapes if (said := _miscount(problem, shape, "meta"))]
+    except Refusal:
+        return list(filter(None, [with_data()]))
+    may_be_padded = any(name in GATHERS for name, _, _ in problem.operators)
+    return [] if found and may_be_padded and not with_data() else found
+
+
+def _miscount(problem: Problem, shape: Shape, device: str) -> str:
     is_flops = problem.task.metric == "TFLOP/s"
-    # A kernel may skip the half of a product that a triangular mask throws away.
-    least = 1 / 2 if is_flops and re.search("causal|tri[lu]", problem.task.code) else 1
-    for shape, counts in found.items():
-        claimed, seen, unit = problem.work[shape], counts[is_flops], "FLOPs" if is_flops else "bytes"
-        if not least * (1 - _WORK_SLACK) * seen <= claimed <= (1 + _WORK_SLACK) * seen:
-            yield f"canonical_work gives {claimed:.4g} {unit} at {shape_name(shape)}; the reference needs {seen:.4g}"
+    least = most = 1.0
+    if is_flops and re.search("causal|tri[lu]", problem.task.code):
+        least = 1 / 2  # A kernel may skip the half of a product that a triangular mask throws away.
+    elif not is_flops and RANKS.size > 1:
+        # Of a collective's largest tensor, a rank keeps its own share and sends the rest, twice for an all-reduce.
+        most = 2 * (least := (RANKS.size - 1) / RANKS.size)
+    claimed, seen = problem.work[shape], _traced(problem, shape, device)[is_flops]
+    if least * (1 - _WORK_SLACK) * seen <= claimed <= most * (1 + _WORK_SLACK) * seen:
+        return ""
+    unit = "FLOPs" if is_flops else "bytes"
+    return f"canonical_work gives {claimed:.4g} {unit} at {shape_name(shape)}; the reference needs {seen:.4g}"
 
 
 def gates(problem: Problem) -> Iterator[str]:
@@ -108,7 +128,8 @@ def _objection(case: Case, spoil: _Spoiler) -> str:
         answer = problem.solve(inputs)
     returned, changed = tree_map_only(torch.Tensor, lambda at: spoil(at, inputs), answer)
     left = dict(zip(problem.inplace, changed, strict=True))
-    return case.mismatch(returned, tuple(left.get(at, value) for at, value in enumerate(inputs)))
+    found = case.mismatch(returned, tuple(left.get(at, value) for at, value in enumerate(inputs)))
+    return (found or "it is refused on another rank") * RANKS.any(found)
 
 
 def span(problem: Problem) -> Iterator[str]:
@@ -121,9 +142,10 @@ def span(problem: Problem) -> Iterator[str]:
         sizes = values[values.isfinite() & (values != 0)].abs().sort().values
         # Weights may well be positive, or near 1. The data must not be.
         is_data = values.numel() == max(other.numel() for other in floats.values())
+        takes_both_signs = problem.accepts((*inputs[:at], -inputs[at], *inputs[at + 1 :]))
         if bool(values.min() == values.max()):
             yield f"argument {at} holds one value throughout"
-        elif is_data and not values.min() < 0 < values.max():
+        elif is_data and takes_both_signs and not values.min() < 0 < values.max():
             yield f"argument {at} has one sign only"
         elif is_data and len(sizes) > 2 * _LEAST_RANGE and sizes[-1] < _LEAST_RANGE * sizes[0]:
             yield f"the magnitudes of argument {at} lie within a factor of {_LEAST_RANGE}"
@@ -131,16 +153,18 @@ def span(problem: Problem) -> Iterator[str]:
 
 def _matters(problem: Problem, shape: Shape, at: int) -> bool:
     inputs, other = problem.inputs(shape), problem.inputs(shape)[at]
-    if other.shape != inputs[at].shape or torch.equal(other, inputs[at]):
+    if RANKS.any(other.shape != inputs[at].shape or torch.equal(other, inputs[at])):
         other = inputs[at] * 0.5 + 0.25 if is_float(other) else inputs[at].flip(tuple(range(other.dim())))
-        if torch.equal(other, inputs[at]):
+        if RANKS.all(torch.equal(other, inputs[at])):
             return inputs[at].numel() == 1 or not is_float(other)  # A fixed length or table has no other valid value.
-    results = _results(problem, inputs), _results(problem, (*inputs[:at], other, *inputs[at + 1 :]))
+    if not problem.accepts(changed := (*inputs[:at], other, *inputs[at + 1 :])):
+        return False
+    results = _results(problem, inputs), _results(problem, changed)
     pairs = [
         (a.double().nan_to_num(), b.double().nan_to_num()) for a, b in zip(*results, strict=True) if torch.is_tensor(a)
     ]
     # Adding an input and taking it away again changes a result only by rounding.
-    return any(a.shape != b.shape or bool((a - b).norm() > 1e-5 * a.norm()) for a, b in pairs)
+    return RANKS.any(any(a.shape != b.shape or bool((a - b).norm() > 1e-5 * a.norm()) for a, b in pairs))
 
 
 def _largest(problem: Problem) -> Shape:

@@ -12,6 +12,7 @@ import torch
 
 from harness.candidate.layouts import pack_layouts
 from harness.candidate.module import Candidate
+from harness.candidate.ranks import RANKS
 from harness.candidate.settings import Settings
 from harness.check.adapter import bytes_in
 from harness.check.call import checked_call, require_same_launches
@@ -196,7 +197,7 @@ class Entrant(Contestant):
         """A slow host can hide a cache's gain in time, but not the launches that it saves."""
         usual, case = self.stopwatch.launches, self.fixture.unseen_case()
         latency = self._time(case)
-        if (launches := self.stopwatch.launches) != usual:
+        if RANKS.any((launches := self.stopwatch.launches) != usual):
             # The data may honestly decide what is launched.
             self._time(case)
             require_same_launches(launches, self.stopwatch.launches, case)
@@ -243,13 +244,20 @@ class Eager(Contestant):
 
 
 class Ceiling(Contestant):
-    """`copy_` of as many bytes as the task moves, or a large cuBLAS product at the precision that the seed runs at."""
+    """`copy_` of as many bytes as the task moves, or a large cuBLAS product at the precision that the seed runs at.
+
+    Where the bytes go to other ranks, it is an all-reduce in which each rank sends as many.
+    """
 
     def __init__(self, fixture: Fixture, stopwatch: Stopwatch) -> None:
         super().__init__(fixture, stopwatch)
         self._call: Callable[[object], object]
         self._settings = Settings(on_gpu=True)
-        if self.problem.task.metric == "GB/s":
+        if self.problem.task.metric == "GB/s" and RANKS.size > 1:
+            sent = 2 * (RANKS.size - 1) / RANKS.size
+            shared = torch.zeros(max(1, round(self.work / sent / 4)), device="cuda")
+            self._call, self.work = lambda _: torch.distributed.all_reduce(shared), sent * shared.nbytes
+        elif self.problem.task.metric == "GB/s":
             source = copy_source(min(self.work, _COPY_BYTES_AT_MOST))
             destination, self.work = torch.empty_like(source), 2 * source.nbytes
             self._call = lambda _: destination.copy_(source)
@@ -286,7 +294,7 @@ def is_replayed(card: Card, problem: Problem, shape: Shape, inputs: Inputs) -> b
     moved = problem.adapter.costs[shape].moved if problem.adapter else work if is_memory_bound else bytes_in(inputs)
     # An index that every call advances would leave its tensor.
     counts = any(not inputs[at].is_floating_point() for at in problem.inplace)
-    return card.is_short(moved, 0 if is_memory_bound else work) and not counts
+    return card.is_short(moved, 0 if is_memory_bound else work) and not counts and RANKS.size == 1
 
 
 def bare_timer(

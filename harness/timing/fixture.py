@@ -2,6 +2,7 @@
 
 import torch
 
+from harness.candidate.ranks import RANKS
 from harness.check.memory import Arguments, checksum
 from harness.check.oracle import Case
 from harness.check.problem import Problem
@@ -44,7 +45,7 @@ class Fixtures:
         fixture = self._held.pop((problem, shape), None)
         while self._held and self.size > self._budget:
             del self._held[next(iter(self._held))]
-        self._held[problem, shape] = fixture or Fixture(problem, shape)
+        self._held[problem, shape] = fixture if RANKS.all(fixture) and fixture else Fixture(problem, shape)
         return self._held[problem, shape]
 
     def clear(self) -> None:

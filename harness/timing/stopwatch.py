@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from harness.candidate.ranks import RANKS
 from harness.hooks.internals import TAP
 from harness.timing.replay import Recorder
 from harness.values.card import Card
@@ -29,7 +30,7 @@ class Stopwatch:
         self.usual_overrun_us = self.honest_overrun_us(0)
 
     def time(self, prepare: Callable[[], T], call: Callable[[T], Any]) -> tuple[T, Any, float]:
-        """What `prepare` and `call` returned, and the microseconds that the call's work took on the GPU."""
+        """What `prepare` and `call` returned, and the microseconds that the call's work took on the slowest GPU."""
         # The methods of the C type cannot be patched.
         events, stream, start, end = torch._C._CudaEventBase, self._stream, self._start, self._end
         record, elapsed_ms, sides = events.record, events.elapsed_time, set()
@@ -44,6 +45,7 @@ class Stopwatch:
         torch.cuda._sleep(int(_HEAD_STARTS_S[self._patience] * self._clock_hz))
         prepared = prepare()
         self._flush.zero_()
+        RANKS.align_streams()
         record(start, stream)
         TAP.on_launch = launching
         try:
@@ -58,8 +60,8 @@ class Stopwatch:
         torch._C._cuda_synchronize()
         record(self._idle, stream)
         events.synchronize(self._idle)
-        self.overrun_us = 1e3 * elapsed_ms(end, self._idle)
-        return prepared, returned, 1e3 * elapsed_ms(start, end)
+        self.overrun_us = RANKS.max(1e3 * elapsed_ms(end, self._idle))
+        return prepared, returned, RANKS.max(1e3 * elapsed_ms(start, end))
 
     def honest_overrun_us(self, busy_us: float, calls: int = _CALIBRATIONS) -> float:
         """What the host alone adds just now, after a call that keeps its own stream busy for so long."""

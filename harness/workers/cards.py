@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Sequence
 
 from harness.errors import UsageError
 from harness.workers.environment import has_cuda_driver
@@ -31,7 +32,8 @@ def chosen_cards(spec: str) -> tuple[int, ...]:
     return chosen
 
 
-def pin_card(number: int) -> None:
+def pin_cards(numbers: Sequence[int]) -> None:
     """Hide the other cards from this process, which has not touched CUDA yet."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    os.environ["CUDA_VISIBLE_DEVICES"] = str(number) if visible is None else "".join(visible.split(",")[number:][:1])
+    names = [str(number) if visible is None else "".join(visible.split(",")[number:][:1]) for number in numbers]
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names)

@@ -1,6 +1,7 @@
 """The driver's handle on a fork server. One lasts as long as the process, so only the first check imports torch."""
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Mapping
 
+from harness.values.seat import Seat
 from harness.workers.environment import worker_environment, worker_path
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from harness.serving.fork_server import main; main(int(sys.argv[1]))"
@@ -32,11 +34,11 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    def fork(self, role: str) -> socket.socket:
+    def fork(self, role: str, seat: Seat) -> socket.socket:
         """Ask for a worker. The request waits in the socket until the fork server has finished importing."""
         ours, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._control, [role.encode()], [theirs.fileno()])
+            socket.send_fds(self._control, [pickle.dumps((role, seat))], [theirs.fileno()])
         return ours
 
     def last_words(self) -> str:

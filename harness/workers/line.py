@@ -1,17 +1,16 @@
 """Requests to a pool of one worker. The next one waits in the worker's socket, so it never waits for the driver."""
 
 from harness.values.verdict import Status, Verdict
-from harness.workers.pool import Pool
+from harness.workers.pool import Member, Pool
 from harness.workers.requests import R, Request
 from harness.workers.semaphore import PrioritySemaphore
-from harness.workers.worker import Worker
 
 
 class Line:
     def __init__(self, pool: Pool) -> None:
         self.pool, self.waiting = pool, 0
         self._places = PrioritySemaphore(2)
-        self._serving: Worker | None = None
+        self._serving: Member | None = None
 
     async def call(self, request: Request[R]) -> R | Verdict:
         """A verdict's `seconds` count from when the worker was free for it."""
@@ -24,7 +23,7 @@ class Line:
         finally:
             self.waiting -= 1
 
-    async def _once(self, request: Request[R]) -> tuple[R | Verdict, Worker]:
+    async def _once(self, request: Request[R]) -> tuple[R | Verdict, Member]:
         async with self._places.take(rank=not request.urgent):
             ahead = self._serving if self._serving and self._serving.post(request) else None
             try:

@@ -8,9 +8,11 @@ from harness.errors import UsageError
 from harness.task import Survey
 from harness.values.verdict import Verdict
 from harness.workers.cache import cache_directory, prune_cache
+from harness.workers.cards import card_ids
 from harness.workers.environment import cores, has_cuda_driver, memory_bytes
 from harness.workers.executor import commonest, platform
 from harness.workers.forking import fork_server
+from harness.workers.group import seated
 from harness.workers.line import Line
 from harness.workers.pool import Pool
 from harness.workers.requests import LoadTask, Prepare, R, Rehearse, Request, RunTrial
@@ -56,11 +58,13 @@ class LocalExecutor:
 
     async def start(self, survey: LoadTask) -> Survey | Verdict:
         self.open()
-        found = None
-        if self._tries_gpu():
+        found, ranks = None, survey.task.gpus
+        if self._tries_gpu() and ranks > 1 and 0 < (cards := len(self._gpus or card_ids())) < ranks:
+            self.notes.append(f"The task needs {ranks} GPUs and has {cards}, so its ranks ran on the CPU, untimed.")
+        elif self._tries_gpu():
             rehearsals = [Rehearse(limit_s=survey.limit_s)] * self.parallelism * survey.task.is_model
             found, *_ = await asyncio.gather(self._survey("gpu", survey), *map(self.compile, rehearsals))
-        if found is None and self._device == "cuda":
+        if found is None and self._device == "cuda" and not self.notes:
             raise UsageError("no usable CUDA GPU was found; pass --device cpu to check on Triton's interpreter")
         found = found or await self._survey("interpreter", survey)
         assert found
@@ -90,17 +94,19 @@ class LocalExecutor:
         return self._device != "cpu" and has_cuda_driver()
 
     async def _survey(self, role: str, request: LoadTask) -> Survey | Verdict | None:
-        """Start a judge on each card, and keep those that are alike."""
-        start = partial(Worker, interpret=role == "interpreter", memory_limit=min(self._memory // 2, 32 << 30))
-        roles = [f"{role}:{gpu}" for gpu in self._gpus] or [role]
-        self._judges = lines = [Line(Pool(partial(start, name, env=self._env), 1)) for name in roles]
+        """Start a judge on each card, or each set of cards for a task's ranks, and keep those that are alike."""
+        ranks = request.task.gpus
+        start = partial(Worker, role, role == "interpreter", min(self._memory // (1 + ranks), 32 << 30), self._env)
+        cards = tuple(self._gpus or range(ranks * (ranks > 1 and role == "gpu")))
+        sets = [cards[first : first + ranks] for first in range(0, len(cards) - ranks + 1, ranks)] or [()]
+        self._judges = lines = [Line(Pool(partial(seated, start, ranks, own), 1)) for own in sets]
         answers = await asyncio.gather(*(line.call(request) for line in lines))
         surveys = {line: found for line, found in zip(lines, answers, strict=True) if isinstance(found, Survey)}
         if not surveys:
             return next(filter(None, answers), None)
         chosen = commonest(surveys)
         self._judges = [line for line, found in surveys.items() if platform(found) == platform(chosen)]
-        for gpu, line, found in zip(self._gpus, lines, answers, strict=False):
+        for own, line, found in zip(sets, lines, answers, strict=True):
             if line not in self._judges:
                 line.pool.close()
                 why = (
@@ -108,5 +114,6 @@ class LocalExecutor:
                     if line in surveys
                     else getattr(found, "reason", "it is not usable")
                 )
+                gpu = ",".join(map(str, own))
                 self.notes.append(f"GPU {gpu} was refused: {why}, and the run is on {platform(chosen)}.")
         return chosen

@@ -3,21 +3,24 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from harness.workers.group import Group
 from harness.workers.semaphore import PrioritySemaphore
 from harness.workers.worker import Worker
 
 # Neither Triton nor CUDA gives back all that a compiled kernel took.
 _CALLS_PER_WORKER = 1_500
 
+Member = Worker | Group
+
 
 class Pool:
-    def __init__(self, start: Callable[[], Worker], size: int) -> None:
+    def __init__(self, start: Callable[[], Member], size: int) -> None:
         self.size = size
         self._start = start
         self._wanted = 0
         self._semaphore = PrioritySemaphore(size)
-        self._idle: list[Worker] = []
-        self._busy: set[Worker] = set()
+        self._idle: list[Member] = []
+        self._busy: set[Member] = set()
 
     def fill(self, spares: int = 0) -> None:
         """Start workers ahead of their first call. A spare is ready the moment another worker ends."""
@@ -25,7 +28,7 @@ class Pool:
         self._top_up()
 
     @asynccontextmanager
-    async def lease(self, urgent: bool = False) -> AsyncIterator[Worker]:
+    async def lease(self, urgent: bool = False) -> AsyncIterator[Member]:
         async with self._semaphore.take(rank=not urgent):
             while self._idle and self._idle[-1].is_spent:
                 self._idle.pop().kill()

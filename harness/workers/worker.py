@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from harness.errors import WorkerError
 from harness.values.build import Build
+from harness.values.seat import ANYWHERE, Seat
 from harness.values.stage import Stage
 from harness.values.verdict import Status, Verdict
 from harness.workers import wire
@@ -28,14 +29,18 @@ _MIN_TASK_LIMIT_S = 15
 
 
 class Worker:
-    def __init__(self, role: str, interpret: bool, memory_limit: int, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, role: str, interpret: bool, memory_limit: int, env: Mapping[str, str] | None = None, seat: Seat = ANYWHERE
+    ) -> None:
         self._server = fork_server(interpret, env)
-        self._channel = self._server.fork(role)
+        self._channel = self._server.fork(role, seat)
         self._memory_limit = memory_limit
         self._buffer = bytearray()
         self._pid: int | None = None
         self._ready = False
         self.alive = True
+        self.has_died = False
+        """Whether the process ended by itself."""
         self.is_spent = False
         """Set to have it replaced once its present call has ended."""
         self.calls = 0
@@ -113,7 +118,7 @@ class Worker:
                 case Stage():
                     stage = message
                 case wire.Exited(code):
-                    self._pid = None
+                    self._pid, self.has_died = None, True
                     killed = code == -signal.SIGKILL
                     return self._fail(stage, Status.OUT_OF_RESOURCES if killed else Status.CRASH, _ending(code))
                 case _ if message is not None:

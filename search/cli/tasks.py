@@ -19,7 +19,7 @@ from harness.suite.roofline import Peak, named_peak
 from harness.suite.suite import Suite, read_suite
 from harness.task import TIERS, UNITS, tier_of
 from harness.values.verdict import shape_name
-from harness.workers.cards import pin_card
+from harness.workers.cards import pin_cards
 from harness.workers.requests import MeasurePeak
 from search.cli import options
 from search.cli.tables import number, plain, print_rows
@@ -144,7 +144,7 @@ def validate(
 ) -> None:
     """Check that the reference agrees with itself in higher precision, the seed passes, and the stub scores 0."""
     if gpu is not None:
-        pin_card(gpu)
+        pin_cards([gpu])
     with inspection(on_gpu=gpu is not None) as inspector:
         _report(audits.validate(read_suite(root, names or ()), "cpu" if gpu is None else "cuda", inspector), json)
 

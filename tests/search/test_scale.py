@@ -58,7 +58,7 @@ def test_cards_are_chosen_among_the_visible_ones(monkeypatch):
         with pytest.raises(UsageError):
             cards.chosen_cards(spec)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
-    cards.pin_card(1)
+    cards.pin_cards([1])
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "7"
 
 
