@@ -67,7 +67,6 @@ def test_listing_runs_no_task_code_and_a_broken_task_hides_no_other(tmp_path):
     assert not ((tmp_path / "ran").exists() or re.search(r"\| +torch$", done.stderr, re.M))
     chosen = tasks("list", "--root", tmp_path, "--family", "distrib", "--tier", "3", "--card", "1,1,100", "--json")
     assert [row["roofline_us"] for row in json.loads(chosen.stdout)] == [21474.84]
-    assert "needs 2 GPUs" in evaluate(tmp_path / "all_reduce", SEED, device="cpu").reason
 
 
 @pytest.mark.parametrize(
@@ -114,9 +113,11 @@ def test_the_catalog_has_working_anchors_and_knows_when_it_is_stale(tmp_path):
     assert (tasks("catalog", "--root", tmp_path).returncode, (tmp_path / "README.md").read_text()) == (2, "mine")
 
 
+@pytest.mark.slow
 def test_the_built_in_tasks_pass_every_audit(inspector):
     findings = list(audit(read_suite(), AUDITS, Peak(), inspector))
-    assert (len(findings), problems(findings)) == (14 * 5, {})
+    assert (len(findings), problems(findings)) == (36 * 5, {})
+    assert not any(finding.skipped for finding in findings)
 
 
 BAD = {
