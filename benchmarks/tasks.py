@@ -19,9 +19,13 @@ import torch
 from benchmarks.common import added_host_us, beside_vendor_us, cold_run, import_file, interleaved_us
 from benchmarks.peers.libraries import Workload
 from harness import Task, load_task
-from harness.task import built_in_tasks
 from harness.values.verdict import Shape, shape_name
 
+CLASSICS = (
+    *("rmsnorm", "sum", "layernorm", "softmax", "swiglu", "rope", "cross_entropy", "cumsum", "kv_gather", "avg_pool"),
+    *("topk", "matmul", "attention", "conv2d"),
+)
+"""`benchmarks.suite` has the other built-in tasks."""
 _COLUMNS = ("seed", "knobs only", "khone", "torch.compile", "Liger", "vendor", "copy_", "added host µs")
 
 
@@ -67,7 +71,7 @@ def main(names: list[str], scratch: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=built_in_tasks())
+    parser.add_argument("tasks", nargs="*", default=CLASSICS)
     parser.add_argument("--keep", type=Path)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():

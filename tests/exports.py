@@ -15,7 +15,7 @@ from search.domains.finish import Finisher
 from search.loop.leaders import Leaders
 from search.record.trial import Trial
 from tests.calling import results
-from tests.mutants import KERNELS, chain
+from tests.mutants import KERNELS, SHORT, chain
 
 # Each call gives its results and its inputs' gradients, or None if it raises.
 CALLS = """
@@ -117,7 +117,7 @@ def _agree(got, expected):
 
 
 def sample(count):
-    return Random(0).sample(KERNELS, min(count, len(KERNELS)))
+    return Random(0).sample(SHORT, count) if count <= len(SHORT) else KERNELS
 
 
 if __name__ == "__main__":

@@ -16,10 +16,17 @@ from search.moves import MOVES
 from tests.gallery import honest
 from tests.gallery.case import GalleryCase
 
+
+def is_short(source):
+    """Each move on a longer file, and each export of one, takes too long for the suite. The commands do them all."""
+    return source.count("\n") <= 45
+
+
 STRUCTURAL = [move for move in MOVES if (move.structural or move.name == "pin_config") and not move.lossy]
 TILES = [move for move in MOVES if move.name in ("tile", "count")]
 SEEDS = [GalleryCase(f"seed/{name}", load_task(name), load_task(name).seed, Status.OK) for name in built_in_tasks()]
 KERNELS = sorted([*SEEDS, *(e for e in honest.CASES if not e.gpu_only)], key=lambda e: e.task.digest)
+SHORT = [case for case in KERNELS if is_short(case.source)]
 
 
 def singles(source):

@@ -192,12 +192,14 @@ class Problem:
 
     def accepts(self, inputs: Inputs) -> bool:
         """Whether a kernel must handle these inputs, which khone has made by changing the task's own."""
-        if not self._accepts:
+        if not callable(self._accepts):
             return True
         with self.running("running the task's accepts"):
-            if (answer := self._accepts(*inputs)) is None:
-                raise TypeError("accepts must return True or False")
-            return RANKS.all(answer)
+            try:
+                answer = self._accepts(*inputs)
+            except AssertionError:
+                answer = False
+            return RANKS.all(answer is None or answer)
 
     def objection(self, got: Any, expected: Any, inputs: Inputs) -> str:
         """What the task's own `compare` has against a result, or nothing."""

@@ -45,7 +45,8 @@ def evaluate(
 
     async def judge() -> Verdict:
         with harness:
-            return await harness.start() or await admit(harness, source)
+            verdict = await harness.start() or await admit(harness, source)
+        return replace(verdict, note="; ".join(filter(None, (verdict.note, *harness.executor.notes))))
 
     return run_to_end(judge())
 

@@ -47,13 +47,16 @@ def compare(got, expected, inputs):
     is_chosen = torch.zeros_like(ranks, dtype=torch.bool).flatten(1).scatter(1, indices[differs].long(), True)
     is_chosen = is_chosen.view_as(ranks)
     assert (is_chosen.sum((1, 2)) == k).all(), "a token has one expert twice"
-    is_used = is_chosen.any(-1)
-    lowest_group = group_ranks.masked_fill(~is_used, torch.inf).amin(-1, keepdim=True)
-    is_surely_kept = (group_ranks[:, None] >= group_ranks[..., None] - NEAR).sum(-1) <= kept
-    is_kept = is_used | is_surely_kept | (group_ranks > lowest_group + NEAR)
-    assert (is_kept.sum(-1) <= kept).all(), "an expert is from a group that is not among the best"
     lowest = ranks.masked_fill(~is_chosen, torch.inf).amin((1, 2), keepdim=True)
-    assert not (is_kept[..., None] & ~is_chosen & (ranks > lowest + NEAR)).any(), "a better expert was left out"
+    has_better = (~is_chosen & (ranks > lowest + NEAR)).any(-1)
+    # The kept groups that would suit this answer best: those that it uses, then the best with no better expert.
+    is_used = is_chosen.any(-1)
+    suitability = group_ranks.masked_fill(has_better, -torch.inf).masked_fill(is_used, torch.inf)
+    is_kept = torch.zeros_like(is_used).scatter(1, suitability.topk(kept).indices, True)
+    assert not (has_better & is_kept).any(), "a better expert was left out"
+    worst_kept = group_ranks.masked_fill(~is_kept, torch.inf).amin(-1, keepdim=True)
+    is_missed = ~is_kept & (is_used | (group_ranks > worst_kept + NEAR))
+    assert not is_missed.any(), "the experts are not the best of the best groups"
 
 
 def canonical_work(tokens, experts, groups, kept, k):

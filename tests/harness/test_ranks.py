@@ -78,9 +78,8 @@ def test_ranks_stay_in_step_where_a_hard_input_or_an_error_differs_between_them(
 def test_with_one_card_the_ranks_are_checked_on_the_cpu(monkeypatch):
     monkeypatch.setattr(local, "has_cuda_driver", lambda: True)
     monkeypatch.setattr(local, "card_ids", lambda: ["one"])
-    executor = LocalExecutor("cuda")
-    (verdict,) = judged([TASK.seed], executor=executor)
-    assert (verdict.ok, verdict.shapes[0].latency_us, "needs 2 GPUs and has 1" in executor.notes[0]) == (
+    verdict = evaluate(TASK, TASK.seed, device="cuda")
+    assert (verdict.ok, verdict.shapes[0].latency_us, "needs 2 GPUs and has 1" in verdict.note) == (
         True,
         None,
         True,

@@ -24,6 +24,7 @@ from harness.suite.inspection import inspection
 from harness.suite.roofline import Peak
 from harness.suite.static import NotStatic, Static
 from harness.suite.suite import read_suite
+from harness.suite.traced import traced_work
 from harness.workers.requests import ProbeTask
 from tests.gallery.case import edited
 from tests.harness.test_kernelbench import PROBLEM
@@ -301,3 +302,42 @@ def test_publishing(tmp_path):
     assert len(yaml.safe_load(sent["README.md"].split(b"---")[1])["configs"]) == 2
     (tmp_path / "out/notes.txt").write_text("mine")
     assert (tasks("publish", *options, "--dry-run").returncode, (tmp_path / "out/notes.txt").exists()) == (2, True)
+
+
+SCALED = """import torch
+
+GRADER_SHAPES, CHECK_SHAPES = [(1 << 28,)], [(7,), (300,)]
+
+def make_inputs(shape, dtype, device):
+    return (torch.randn(shape, dtype=dtype, device=device).exp(),)
+
+def reference(x):
+    return 2 * x
+
+def canonical_work(size):
+    return 8 * size
+"""
+
+
+def test_inputs_that_a_task_does_not_accept_are_neither_tried_nor_missed(tmp_path, inspector):
+    add(tmp_path, "any", code=SCALED)
+    add(tmp_path, "positive", code=f"{SCALED}\ndef accepts(x):\n    return x.min() >= 0\n")
+    add(tmp_path, "asserted", code=f"{SCALED}\ndef accepts(x):\n    assert x.min() >= 0\n")
+    found = {at.task: " ".join(at.problems) for at in audit(read_suite(tmp_path), ["span"], Peak(), inspector)}
+    assert ("one sign" in found["any"], found["positive"], found["asserted"]) == (True, "", "")
+    kernel = edited(SEED, "tl.maximum(x, 0.0)", "2 * tl.abs(x)")
+    verdicts = [evaluate(tmp_path / name, kernel, device="cpu") for name in ("any", "positive")]
+    assert ("signed inputs" in verdicts[0].reason, verdicts[1].reason) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("reference", "moved"),
+    [
+        (lambda x, at: x >> 1, 2 * 400),
+        (lambda x, at: x[at], 8 * 5 + 4 * 2 + 4 * 5),
+        (lambda x, at: x.sum() + x[at], 400 + 8 * 5 + 4 * 5),
+    ],
+)
+def test_a_trace_counts_each_byte_that_is_read_once(reference, moved):
+    inputs = torch.arange(100, dtype=torch.int32), torch.tensor([3, 3, 3, 9, 3])
+    assert traced_work(lambda given: reference(*given), inputs)[0] == moved

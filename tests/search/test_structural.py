@@ -9,7 +9,7 @@ from search import khash, knobs
 from search.moves import MOVES, allowed
 from search.sites.sites import knob_values, with_knobs
 from tests.gallery.case import edited
-from tests.mutants import KERNELS, STRUCTURAL, chain, judge, singles
+from tests.mutants import KERNELS, SHORT, STRUCTURAL, chain, judge, singles
 from tests.search.test_host_moves import SOURCES as WITH_HOST_WORK
 from tests.search.test_plain_pointers import SOURCES as BLOCK_POINTERS
 
@@ -66,7 +66,13 @@ def assert_right(task, mutants, device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", KERNELS, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [case for case in KERNELS if case not in SHORT], ids=lambda case: case.name)
+def test_a_random_chain_keeps_the_result_of_a_longer_program(case):
+    assert_right(case.task, dict([chain(case.source, Random(case.name))]), "cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", SHORT, ids=lambda case: case.name)
 def test_each_move_alone_and_in_random_chains_keeps_the_result(case):
     random = Random(case.name)
     assert_right(case.task, singles(case.source) | dict(chain(case.source, random) for _ in range(2)), "cpu")
