@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from random import Random
 
 from harness.values.verdict import Launch, Shape, Status
+from search.evolve.dead_ends import DeadEnds
 from search.evolve.focus import Focus
 from search.evolve.population import Member, Population, Structure
 from search.evolve.recombine import crossover, resample
@@ -42,6 +43,7 @@ class Evolution:
         self._payoff: defaultdict[str, float] = defaultdict(float)
         self._timed: dict[Shape, tuple[Launch, ...]] = {}
         self._pinned: set[Shape] = set()
+        self._dead_ends: dict[Shape, DeadEnds] = defaultdict(DeadEnds)
         self._space = WHOLE
 
     def steer(self, space: Space) -> None:
@@ -54,6 +56,7 @@ class Evolution:
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
+        self._dead_ends[trial.shape].observe(trial)
         step = trial.shape, trial.action
         self._paid.discard(step)
         move, structure = self._moves.get(trial.move), self._structure(trial)
@@ -144,7 +147,7 @@ class Evolution:
 
     def _draw(self, name: str, parent: Member, shape: Shape) -> Proposal | None:
         random, source, parents = self._random, parent.trial.source, [parent.trial]
-        focus = Focus(source, parent.trial.launches, self._timed.get(shape, ()))
+        focus = Focus(source, parent.trial.launches, self._timed.get(shape, ()), self._dead_ends[shape].keys)
         elsewhere = [other for key, other in self._populations.items() if key != shape and other.members]
         if name in self._moves:
             action = self._freshest(source, self._moves[name].actions(source), shape, focus)

@@ -1,7 +1,7 @@
 """Where a candidate's time goes, so that trials go there too, and none to a launch that never runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
 from harness.values.verdict import Launch
@@ -17,9 +17,14 @@ _HINT_BESIDE_DOT = 0.15
 
 
 class Focus:
-    def __init__(self, source: str, launches: Sequence[Launch], timed: Sequence[Launch] = ()) -> None:
-        """`launches` are the source's own. The shares come from `timed`, a relative's, where it has that kernel."""
-        self._source, self._launches = source, launches
+    def __init__(
+        self, source: str, launches: Sequence[Launch], timed: Sequence[Launch] = (), dead: Collection[str] = ()
+    ) -> None:
+        """`launches` are the source's own. The shares come from `timed`, a relative's, where it has that kernel.
+
+        The `dead` knobs get none.
+        """
+        self._source, self._launches, self._dead = source, launches, dead
         times: dict[str, float] = defaultdict(float)
         for launch in timed or launches:
             times[launch.kernel] += launch.latency_us or launch.estimate or 0
@@ -29,12 +34,12 @@ class Focus:
     def of_action(self, action: Action) -> float:
         """From 1, for an edit to the heaviest kernel, to 0 for one that cannot matter."""
         if not self._launches:
-            return 1.0
+            return float(not any(key in self._dead for key in action.knobs))
         shares = [self.of_site(sites_by_key(self._source)[key]) for key in action.knobs]
         return min(shares) if shares else self._of_kernel(action.kernel)
 
     def of_site(self, site: Site) -> float:
-        if site.kind == "num_stages" and not _has_pipeline(self._source):
+        if site.key in self._dead or (site.kind == "num_stages" and not _has_pipeline(self._source)):
             return 0.0
         is_beside_dot = site.kind == "hint" and site.kernel in multiplying(self._source)
         return self._of_launches(site) * (_HINT_BESIDE_DOT if is_beside_dot else 1)

@@ -153,7 +153,8 @@ class _Finder:
         if program.constant(origin) is None:
             has_fallback = any(other.name.startswith(kernel.name + FALLBACK) for other in program.kernels)
             is_whole_row = has_fallback and ".bit_length()" in self.text.of(origin)
-            return not (covers or is_whole_row or isinstance(origin, ast.Name | ast.Attribute | ast.Subscript))
+            is_given = isinstance(origin, ast.Name | ast.Attribute | ast.Subscript) or _is_measured(origin)
+            return not (covers or is_whole_row or is_given)
         bounds = (at for at in program.reach(*sizes) if program.called(at) in ("builtins.min", "builtins.max"))
         return not (covers and any(origin in origins(program, at) for at in bounds if isinstance(at, ast.Call)))
 
@@ -229,6 +230,13 @@ class _Finder:
         others = [keyword for keyword in call.keywords if keyword.arg in _HINT_KEYWORDS and keyword.arg != wanted]
         edits = [self.text.drop_keyword(call, keyword, '""') for keyword in others]
         return [*edits, self.text.set_keyword(call, str(wanted), f'"{value}"')] if wanted else edits
+
+
+def _is_measured(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(attr="size" | "stride" | "numel") | ast.Name("len")):
+            return True
+    return False
 
 
 def _refuse(value: Value) -> list[Edit]:

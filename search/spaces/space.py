@@ -72,12 +72,14 @@ class Space:
     def openings(self, source: str, matters: Callable[[Site], object] = bool) -> Iterator[str]:
         """The source with the sites that matter at each prior."""
         found = [self.narrow(site) for site in sites(source) if site.choices and matters(site)]
+        # A prior counts a tile's items, and a side that the file computes could make them any number.
+        uncounted = {at.kernel for at in sites(source) if at.kind == "tile" and at.is_side and at.value is None}
         for prior in self.priors:
             values: dict[str, Value] = {}
             for site in found:
                 tiles = [other for other in found if other.kind == "tile" and other.kernel == site.kernel]
                 main = max(tiles, key=lambda tile: tile.last_axis, default=None)
-                if site is main:
+                if site is main and (site.value is None or site.kernel not in uncounted):
                     others = math.prod(int(other.value or 1) for other in tiles if other.name != site.name)
                     values[site.key] = _nearest(site.choices, max(1, prior.tile // others))
                 elif site.kind == "num_warps":

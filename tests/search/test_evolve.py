@@ -128,3 +128,18 @@ def test_an_autotuner_is_pinned_to_each_of_its_configs():
     (pin,) = (move for move in MOVES if move.name == "pin_config")
     variants = pin.variants((TASKS / "total/kernel.py").read_text())
     assert [knob_values(variant)["BLOCK"] for variant in variants] == [2048, 8192]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tile_that_is_part_of_the_format_is_soon_left_alone_and_no_other_is(seed):
+    sampler, trials = SAMPLERS["evolve"](Random(seed), allowed(structural=False)), []
+    proposal = Proposal(load_task("video_sparse_attention").seed.replace("DIM=dim", "DIM=32"), SHAPE, "seed")
+    for number in range(60):
+        knobs = knob_values(proposal.source)
+        status = Status.OK if knobs["SPARSE_BLOCK"] == 64 else Status.WRONG
+        latency = 2 + abs(math.log2(knobs["DIM"] / 256)) if status is Status.OK else None
+        trials.append(Trial(number, **vars(proposal), khash="", status=status, latency_us=latency, knobs=knobs))
+        sampler.observe(trials[-1])
+        proposal = sampler.propose(SHAPE)
+    assert sum(trial.status is Status.WRONG for trial in trials) <= 6
+    assert min(trial.latency_us or math.inf for trial in trials) == 2

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import load_task
 from search import knobs
 from search.moves import MOVES
 from search.sites.sites import knob_values, sites, with_knobs
@@ -158,3 +159,9 @@ def test_a_tile_that_another_file_sets_is_a_site_that_no_move_changes():
         {key: at[key] for key in ("name", "value")} for at in knobs(source)["sites"]
     ]
     assert "outside this file" in MOVES[0].why_not(source)
+
+
+@pytest.mark.parametrize("size", ["q.size(-1)", "q.shape[-1]", "q.stride(2)", "len(q[0, 0, 0])"])
+def test_a_tensors_own_size_is_no_knob_however_it_is_read(size):
+    source = load_task("video_sparse_attention").seed.replace("q.size(-1)", size)
+    assert [site.choices for site in sites(source) if site.name == "DIM"] == [()]

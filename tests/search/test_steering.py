@@ -282,3 +282,8 @@ def test_rank_correlation_is_of_ranks(space_file):
     for sign in (1, -1):
         readings = {(at,): Reading(Status.OK, math.exp(sign * at), at, str(at)) for at in range(1, 9)}
         assert rank_correlation(replace(space, readings=readings)) == pytest.approx(sign)
+
+
+def test_a_prior_sizes_no_tile_whose_other_side_is_computed():
+    (opening,) = Space(priors=[Prior(8, 4096)]).openings(load_task("megakernel_decode").seed)
+    assert [knob_values(opening)[key] for key in ("KEYS", "ROWS", "COLS", "swiglu_kernel.BLOCK")] == [64, 16, 256, 4096]
