@@ -47,9 +47,6 @@ class Problem:
         if not isinstance(dtype, torch.dtype):
             raise Refusal(Status.TASK_ERROR, f"task.toml: dtype {task.dtype!r} is not a torch dtype, such as bfloat16")
         self.dtype = dtype
-        if task.gpus != RANKS.size:
-            reason = f"the task needs {task.gpus} GPUs on one machine, and a cluster's worker has one"
-            raise Refusal(Status.UNSUPPORTED, reason)
         module = ModuleType(f"khone_task_{task.digest}")
         with self.running(f"importing {os.path.basename(task.path)}"):
             self.adapter = self._adapted(module)

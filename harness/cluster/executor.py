@@ -59,6 +59,8 @@ class DaskExecutor:
         return sum(member.builders for member in self._members.values()) or 1
 
     async def start(self, survey: LoadTask) -> Survey | Verdict:
+        if (ranks := survey.task.gpus) > 1:
+            return Verdict(Status.UNSUPPORTED, f"the task needs {ranks} GPUs at once, and a cluster's worker has one")
         try:
             self._client = await Client(self._address, asynchronous=True, set_as_default=False, timeout=_CONNECT_S)
         except (OSError, ValueError, TypeError, RuntimeError) as error:

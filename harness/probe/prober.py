@@ -109,4 +109,6 @@ class Prober:
                 TAP.suppress = False
 
         state = state_of(candidate, call)
+        if task.gpus > 1:
+            state = replace(state, state=(*state.state, f"torch.distributed.get_world_size() == {task.gpus}"))
         return replace(state, heeds_autocast=bool(guard.elements) or bool(re.search(r"autocast|\bamp\b", source)))

@@ -7,7 +7,7 @@ from functools import partial
 from harness.client.evaluation import run_to_end
 from harness.values.verdict import Verdict
 from harness.workers.environment import memory_bytes
-from harness.workers.group import seated
+from harness.workers.group import seated, too_many
 from harness.workers.pool import Pool
 from harness.workers.requests import R, Request
 from harness.workers.worker import Worker
@@ -24,6 +24,8 @@ class Inspection:
 
     def ask(self, request: Request[R]) -> R:
         ranks = task.gpus if (task := request.arguments.get("task")) else 1
+        if refused := too_many(ranks):
+            raise TaskFailed(refused.reason)
         if ranks not in self._pools:
             start = partial(Worker, "inspector", ranks > 1 or not self._on_gpu, memory_bytes() // 2, None)
             self._pools[ranks] = Pool(partial(seated, start, ranks), 1)

@@ -30,7 +30,7 @@ dtypes, from the inputs that `make_inputs` gives for {dtype}.
 - {inplace}
 - It is timed on {shapes}, and scored in {metric}. A wrong kernel scores 0.
 - It must also be right on `CHECK_SHAPES`, and on signed, large, tiny and constant inputs.
-
+{ranks}
 From this folder:
 
 ```sh
@@ -62,6 +62,7 @@ def instructions(entry: Entry) -> str:
         else "Leave the inputs as they are.",
         shapes=", ".join(map(shape_name, entry.work)) or "`GRADER_SHAPES`",
         metric=task.metric,
+        ranks=f"- It is called on each of {task.gpus} ranks, with `torch.distributed` set up.\n" * (task.gpus > 1),
         out=shlex.quote(f"../../runs/{task.name}"),
     )
 

@@ -13,6 +13,7 @@ from harness.workers.worker import Worker
 
 # The news of a rank's death can arrive after the error that it caused in another rank's collective.
 _GRACE_S = 0.3
+_MOST_RANKS = 16
 
 
 class Group:
@@ -82,6 +83,11 @@ class Group:
             return replace(failure, reason=f"a rank hung, or the ranks called different collectives: {failure.reason}")
         is_common = sum(other.reason == failure.reason for other in failures.values()) == len(self._ranks)
         return failure if is_common else replace(failure, reason=f"rank {rank}: {failure.reason}")
+
+
+def too_many(size: int) -> Verdict | None:
+    reason = f"the task needs {size} GPUs, and khone starts at most {_MOST_RANKS} ranks, all on one machine"
+    return Verdict(Status.UNSUPPORTED, reason) if size > _MOST_RANKS else None
 
 
 def seated(start: Callable[[Seat], Worker], size: int, cards: tuple[int, ...] = ()) -> Worker | Group:

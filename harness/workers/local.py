@@ -12,7 +12,7 @@ from harness.workers.cards import card_ids
 from harness.workers.environment import cores, has_cuda_driver, memory_bytes
 from harness.workers.executor import commonest, platform
 from harness.workers.forking import fork_server
-from harness.workers.group import seated
+from harness.workers.group import seated, too_many
 from harness.workers.line import Line
 from harness.workers.pool import Pool
 from harness.workers.requests import LoadTask, Prepare, R, Rehearse, Request, RunTrial
@@ -57,8 +57,10 @@ class LocalExecutor:
             pool.close()
 
     async def start(self, survey: LoadTask) -> Survey | Verdict:
-        self.open()
         found, ranks = None, survey.task.gpus
+        if refused := too_many(ranks):
+            return refused
+        self.open()
         if self._tries_gpu() and ranks > 1 and 0 < (cards := len(self._gpus or card_ids())) < ranks:
             self.notes.append(f"The task needs {ranks} GPUs and has {cards}, so its ranks ran on the CPU, untimed.")
         elif self._tries_gpu():

@@ -10,7 +10,9 @@ import pytest
 from harness import Harness, Status, evaluate, load_task
 from harness.workers import local
 from harness.workers.local import LocalExecutor
+from tests.exports import finished
 from tests.gallery.case import edited
+from tests.search.test_structural import moved
 
 TASK = load_task("allreduce_rmsnorm")
 REDUCE, RETURN = "    dist.all_reduce(total)\n", "    return normed, total\n"
@@ -84,6 +86,24 @@ def test_with_one_card_the_ranks_are_checked_on_the_cpu(monkeypatch):
         None,
         True,
     )
+
+
+def test_too_many_ranks_and_a_cluster_are_refused_before_anything_starts():
+    assert "at most 16 ranks" in evaluate(replace(TASK, gpus=1000), TASK.seed, device="cpu").reason
+    executor = pytest.importorskip("harness.cluster.executor").DaskExecutor("tcp://127.0.0.1:1", "cpu", "run")
+    verdict = asyncio.run(Harness(TASK, "cpu", executor=executor).start())
+    assert (verdict.status, "a cluster's worker" in verdict.reason) == (Status.UNSUPPORTED, True)
+
+
+@pytest.mark.slow
+def test_a_winner_is_exported_for_the_tuned_number_of_ranks():
+    async def export():
+        with Harness(replace(TASK, shapes=((8, 128),)), "cpu") as harness:
+            assert await harness.start() is None
+            return await finished(harness, TASK.seed, moved("allreduce_rmsnorm", "constexpr"))
+
+    outcome = asyncio.run(export())
+    assert (list(outcome.notes), "torch.distributed.get_world_size() == 2" in outcome.source) == ([], True)
 
 
 @pytest.mark.gpu
