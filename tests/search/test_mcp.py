@@ -10,6 +10,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from harness import load_task
+from harness.task import built_in_tasks
 from tests.gallery.case import edited
 from tests.support import RELU, ROOT, descendants, is_running, wait_for
 
@@ -37,7 +38,7 @@ def test_an_agent_checks_tunes_and_reads_the_trace(tmp_path):
             names = {tool.name for tool in (await client.list_tools()).tools}
             assert names == {"tasks", "check", "knobs", "tune", "trace_summary"}
             assert all("context" not in at.input_schema["properties"] for at in (await client.list_tools()).tools)
-            assert len((await call("tasks"))["tasks"]) == 14
+            assert len((await call("tasks"))["tasks"]) == len(built_in_tasks())
             assert "def reference" in (await call("tasks", name="rmsnorm"))["code"]
             assert (await call("knobs", source=SEED))["block"] == 1024
             assert "built-in task" in await call("check", task="nothing", source=SEED)
