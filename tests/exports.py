@@ -117,7 +117,9 @@ def _agree(got, expected):
 
 
 def sample(count):
-    return Random(0).sample(SHORT, count) if count <= len(SHORT) else KERNELS
+    cases = Random(0).sample(SHORT, count) if count <= len(SHORT) else KERNELS
+    # The calls are made in one process.
+    return [case for case in cases if case.task.gpus == 1]
 
 
 if __name__ == "__main__":
