@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, HashStore
 
+from harness.candidate.watch import unwatched
 from harness.values.seat import ANOTHER_RANK, Seat
 from harness.values.verdict import Refusal, Status
 
@@ -49,7 +50,7 @@ class Ranks:
     def max(self, number: float, patience: timedelta = _FOREVER) -> float:
         if self.size == 1:
             return number
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        with unwatched():
             held = torch.tensor([number], dtype=torch.float64, device="cpu")
             try:
                 self._link.allreduce([held], dist.ReduceOp.MAX).wait(patience)

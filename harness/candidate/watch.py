@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -33,6 +34,13 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(item)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For khone's own work on tensors in the middle of a watched call."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 def is_arithmetic(name: str, func: Any) -> bool:

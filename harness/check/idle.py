@@ -9,7 +9,7 @@ import torch
 
 from harness.candidate.module import Candidate
 from harness.candidate.ranks import RANKS
-from harness.candidate.watch import tensors_in
+from harness.candidate.watch import tensors_in, unwatched
 from harness.check.guard import Guard
 from harness.check.memory import Arguments
 from harness.check.oracle import Case
@@ -34,19 +34,19 @@ def idleness(candidate: Candidate, case: Case, buffers: Arguments, has_torch_wor
     @contextmanager
     def noting(arguments: list[Any]) -> Iterator[None]:
         tensors = launched_tensors(arguments)
-        with _unwatched():
+        with unwatched():
             alike = seen[tuple(tensor.shape for tensor in tensors), len(arguments)]
         if len(alike) >= _ALIKE_AT_MOST and not any(alike):
             copies.append(False)
             yield
             return
-        with _unwatched():
+        with unwatched():
             # Only tensors of one size could be copies of each other, which spares most weights.
             sizes = [tensor.numel() for tensor in tensors]
             tensors = [tensor for tensor in tensors if sizes.count(tensor.numel()) > 1]
             before = [tensor.clone() for tensor in tensors]
         yield
-        with _unwatched():
+        with unwatched():
             written = [now for now, old in zip(tensors, before, strict=True) if not _equal(now, old)]
             copies.append(bool(written) and all(any(_equal(now, old) for old in before) for now in written))
             alike.append(copies[-1])
@@ -90,12 +90,6 @@ def _call(
         return guard.call(candidate, arguments, f"seeing what its launches do on {case.where}")
     finally:
         TAP.enclose, TAP.suppress = None, False
-
-
-@contextmanager
-def _unwatched() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
 
 
 def _equal(now: torch.Tensor, old: torch.Tensor) -> bool:

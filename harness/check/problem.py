@@ -124,8 +124,10 @@ class Problem:
             found: tuple[Operator, ...] = ()
             for needs_autograd in (False, True):
                 with suppress(RuntimeError):
-                    found = found or operators_of(lambda: self.reference(inputs), needs_autograd)
+                    found = operators_of(lambda: self.reference(inputs), needs_autograd)
                 self.reset()
+                if found:
+                    break
         return found
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from harness.candidate.no_gpu import NeedsGpu
-from harness.candidate.watch import Watch
+from harness.candidate.watch import Watch, unwatched
 from harness.compile.cubin import read_cubin
 from harness.compile.guesses import Guesses
 from harness.hooks.internals import Compiled
@@ -55,7 +55,7 @@ class Capture(Watch):
 
     def _spell(self, value: object) -> object:
         if isinstance(value, torch.Tensor):
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            with unwatched():
                 storage = value.untyped_storage()
                 number, _ = self._buffers.setdefault(storage._cdata, (len(self._buffers), storage))
                 data = value.tolist() if value.is_cpu else None

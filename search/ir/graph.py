@@ -38,7 +38,7 @@ class Graph:
     def value(self, node: ast.expr) -> Value:
         """Of any expression in the file."""
         if (value := self.around(node).value.get(node)) is None:
-            value = Reader(Function(self.program, self.table, self.program.tree), self.outer).read(node)
+            value = self._read_apart(node)
         return value
 
     def method_calls(self, *names: str) -> list[tuple[Function, Value]]:
@@ -57,7 +57,7 @@ class Graph:
             if isinstance(write, ast.FunctionDef) and not others:
                 self._outer[binding] = self.table.make("function", data=write)
             elif not others and (source := self.program.assigned(write)):
-                value = Reader(Function(self.program, self.table, self.program.tree), self.outer).read(source)
+                value = self._read_apart(source)
                 if value.plain.op in ("import", "function"):
                     self._outer[binding] = value
                 elif value.is_static and (value.op != "tuple" or not isinstance(source, ast.List)):
@@ -85,6 +85,10 @@ class Graph:
             if write in function.seen:
                 found += [at for at in function.seen[write].writes() if at not in found]
         return [write for write in binding.writes if write in found] or binding.writes
+
+    def _read_apart(self, node: ast.expr) -> Value:
+        """With no function's variables at hand."""
+        return Reader(Function(self.program, self.table, self.program.tree), self.outer).read(node)
 
 
 def graph_of(program: Program) -> Graph:

@@ -7,9 +7,11 @@ from search.ir.operations import HINTS, JOINS
 from search.ir.value import Value, closure
 
 
-def readers(kernel: Kernel, buffer: Buffer) -> dict[Kernel, Value]:
-    """Each with the parameter that it gets the tensor as. `kernel` is any of the file's."""
+def readers(kernel: Kernel, buffer: Buffer, what: str) -> dict[Kernel, Value]:
+    """Each with the parameter that it gets the tensor as. `kernel` must be the first, so a move is offered once."""
     nodes = dict.fromkeys(launch.kernel for launch in buffer.launches)
+    if next(iter(nodes), None) is not kernel.node:
+        raise NotApplicable(f"{'another' if nodes else 'no'} kernel is the first to read {what} on line {buffer.line}")
     found = (kernel if node is kernel.node else Kernel(kernel.program, kernel.text, node) for node in nodes)
     return {reader: reader.parameters[buffer.functions[reader.node]] for reader in found}
 

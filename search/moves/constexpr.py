@@ -17,8 +17,7 @@ from search.rewrite.rewrite import Rewrite
 @structural("constexpr", "make the integer arguments compile-time constants", weight=4)
 def CONSTEXPR(edit: Rewrite) -> None:
     kernel, function = edit.kernel, edit.kernel.function
-    roots = [part for access in kernel.accesses for part in (access["pointer"], access.get("mask")) if part]
-    roots += kernel.values("make_block_ptr", "make_tensor_descriptor", "descriptor_load")
+    roots = [*kernel.addressing, *kernel.values("make_block_ptr", "make_tensor_descriptor", "descriptor_load")]
     roots += [at for loop in function.loops for at in (*loop.bounds, loop.test) if at]
     indexing = function.upstream([*roots, *(branch.test for branch in function.branches)])
     operands = [at for user in indexing if user.op in OF_NUMBERS for at in user.inputs]

@@ -41,11 +41,8 @@ def _view_in(copy: Value) -> Value | None:
 def DROP_COPY(edit: Rewrite, target: Copy) -> None:
     kernel, (host, copy) = edit.kernel, target
     buffer, view = Buffer(kernel.graph, host, copy, alone=False), _view_in(copy)
-    found = readers(kernel, buffer)
-    if not (view and found and kernel is next(iter(found))):
-        raise NotApplicable(
-            f"{'another' if found else 'no'} kernel is the first to read the copy on line {buffer.line}"
-        )
+    assert view
+    found = readers(kernel, buffer, "the copy")
     if not buffer.asked.keys() - SIZES <= {"stride", "strides"}:
         raise NotApplicable(f"the host relies on the layout of the copy on line {buffer.line}")
     launches = {launch.value for launch in buffer.launches}

@@ -89,11 +89,7 @@ def _bias_of(host: Function, call: Value) -> ast.expr | None:
 def FUSE_BIAS(edit: Rewrite, convolution: Convolution) -> None:
     kernel, (host, output) = edit.kernel, convolution
     buffer = Buffer(kernel.graph, host, output)
-    found = readers(kernel, buffer)
-    if not (found and kernel is next(iter(found))):
-        raise NotApplicable(
-            f"{'another' if found else 'no'} kernel is the first to read the convolution on line {buffer.line}"
-        )
+    found = readers(kernel, buffer, "the convolution")
     pending, bias, plane = map(edit.fresh, ("conv_bias", "channel_bias", "plane"))
     names = [edit.fresh(name) for name in ("conv_bias_ptr", "CHANNELS", "PLANE")]
     _split(edit, host, output, pending)

@@ -20,7 +20,7 @@ from search.ir.dtypes import WHOLE
 from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
 from search.ir.value import Value, closure
-from search.rewrite.lines import WIDTH, with_long_lines_broken
+from search.rewrite.lines import WIDTH, with_long_lines_broken, with_plain_lines
 from search.rewrite.respell import Respell
 from search.rewrite.rewrite import Rewrite
 from search.source.edits import Text
@@ -63,7 +63,7 @@ class _Match:
 
 def stabilized(source: str) -> str:
     """The file with every unstable spelling replaced; the same string if it has none."""
-    current = plain = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    current = plain = with_plain_lines(source)
     try:
         count = len(program_of(plain).kernels)
     except (SyntaxError, ValueError, RecursionError):

@@ -11,7 +11,7 @@ from search.ir.kernel import Kernel, kernels
 from search.ir.value import Value
 from search.moves.action import Action, Argument
 from search.moves.move import Move
-from search.rewrite.lines import with_long_lines_broken
+from search.rewrite.lines import with_long_lines_broken, with_plain_lines
 from search.rewrite.respell import Respell
 from search.rewrite.rewrite import Rewrite
 from search.source.program import tree_of
@@ -66,7 +66,7 @@ class _Rule:
     arguments: Choices | Callable[[Kernel], Choices]
 
     def plan(self, source: str) -> Iterator[Action]:
-        found, reasons, applies = kernels(_plain(source)), [], False
+        found, reasons, applies = kernels(with_plain_lines(source)), [], False
         for kernel in found:
             own = []
             try:
@@ -89,7 +89,7 @@ class _Rule:
             raise NotApplicable("; ".join(reasons) or "the file launches no kernel")
 
     def take(self, source: str, action: Action) -> str:
-        source, reason = _plain(source), f"the file launches no kernel called {action.kernel}"
+        source, reason = with_plain_lines(source), f"the file launches no kernel called {action.kernel}"
         for kernel in (kernel for kernel in kernels(source) if kernel.name == action.kernel):
             try:
                 choices = self.arguments(kernel) if callable(self.arguments) else self.arguments
@@ -122,7 +122,3 @@ class _Rule:
 
 
 _WRITTEN_OUT = " (counting lines after khone's own preparatory rewrite)"
-
-
-def _plain(source: str) -> str:
-    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -25,7 +25,7 @@ _LEVELS: list[tuple[type[ast.AST], ...]] = [
     (ast.USub, ast.UAdd, ast.Invert),
     (ast.Pow,),
 ]
-NOT, AND, SUM, PRODUCT, ATOM = 2, 6, 8, 9, len(_LEVELS)
+NOT, SUM, PRODUCT, ATOM = 2, 8, 9, len(_LEVELS)
 
 
 def _level(node: ast.AST) -> int:

@@ -1,4 +1,4 @@
-"""Keeps the lines that a rewrite writes within the usual width."""
+"""A file's lines: their endings before a rewrite, and their width after it."""
 
 import io
 import re
@@ -29,3 +29,8 @@ def with_long_lines_broken(source: str, original: str) -> str:
         line = lines[number - 1]
         lines[number - 1] = f"{line[:column]}\n{' ' * margin}{line[column:].lstrip()}"
     return with_long_lines_broken("\n".join(lines), original) if breaks else source
+
+
+def with_plain_lines(source: str) -> str:
+    """As a rewrite takes a file: with no byte order mark, and `\\n` at the end of each line."""
+    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
