@@ -82,8 +82,15 @@ def _miscounts(problem: Problem) -> list[str]:
         found = [said for shape in problem.timed_shapes if (said := _miscount(problem, shape, "meta"))]
     except Refusal:
         return list(filter(None, [with_data()]))
-    may_be_padded = any(name in GATHERS for name, _, _ in problem.operators)
-    return [] if found and may_be_padded and not with_data() else found
+    return [] if found and _may_be_padded(problem) and not with_data() else found
+
+
+def _may_be_padded(problem: Problem) -> bool:
+    """Padding can only make a trace see more bytes than are needed."""
+    if problem.task.metric != "GB/s" or not any(name in GATHERS for name, _, _ in problem.operators):
+        return False
+    traces = ((problem.work[shape], _traced(problem, shape, "meta")[0]) for shape in problem.timed_shapes)
+    return all(claimed <= (1 + _WORK_SLACK) * seen for claimed, seen in traces)
 
 
 def _miscount(problem: Problem, shape: Shape, device: str) -> str:

@@ -341,3 +341,11 @@ def test_inputs_that_a_task_does_not_accept_are_neither_tried_nor_missed(tmp_pat
 def test_a_trace_counts_each_byte_that_is_read_once(reference, moved):
     inputs = torch.arange(100, dtype=torch.int32), torch.tensor([3, 3, 3, 9, 3])
     assert traced_work(lambda given: reference(*given), inputs)[0] == moved
+
+
+def test_a_gather_does_not_excuse_work_that_is_overstated_on_the_timed_shape_alone(tmp_path, inspector):
+    code = load_task("kv_gather").code + "\nhonest = canonical_work\n"
+    code += "canonical_work = lambda pages, *rest: honest(pages, *rest) * (2 if pages > 100 else 1)\n"
+    add(tmp_path, "overstated", edited(TOML.format("overstated"), "float32", "bfloat16"), code)
+    (finding,) = audit(read_suite(tmp_path), ["quality"], Peak(), inspector)
+    assert [said[:20] for said in finding.problems] == ["canonical_work gives"] * 3
