@@ -59,6 +59,7 @@ class PretendCard:
         answers: dict[str, Callable[..., object]] = {
             "is_available": lambda: True,
             "is_bf16_supported": lambda *_, **__: True,
+            "is_current_stream_capturing": lambda: False,
             "device_count": lambda: 1,
             "current_device": lambda: 0,
             "get_device_name": lambda device=None: self.card.name,

@@ -24,6 +24,7 @@ _NO_ARITHMETIC = {
     *("set_", "resize_", "_unsafe_view", "lift_fresh", "detach_", "record_stream", "is_pinned", "_pin_memory"),
     *("squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_"),
 }
+_OF_METADATA = {"_unsafe_view", "lift_fresh", "detach", "squeeze", "unsqueeze", "t", "transpose", "as_strided", "set"}
 # Combining a kernel's partial results in torch is honest; they are a small fraction of the data.
 _TORCH_SHARE = 0.25
 
@@ -45,6 +46,11 @@ def unwatched() -> Iterator[None]:
 
 def is_arithmetic(name: str, func: Any) -> bool:
     return name not in _NO_ARITHMETIC and not func.is_view and func.namespace in ("aten", "prims")
+
+
+def touches_data(name: str, func: Any) -> bool:
+    is_free = name in UNINITIALISED or name.rstrip("_") in _OF_METADATA
+    return not (is_free or func.is_view) and func.namespace in ("aten", "prims")
 
 
 class Watch(TorchDispatchMode):

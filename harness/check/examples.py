@@ -30,8 +30,8 @@ class ExampleTask(Adapter):
         stored = torch.load(task.examples, map_location=device, weights_only=False)
         self._task, self._device, self._ties = task, device, cache(self._find_ties)
         self._examples: dict[Shape, Inputs] = stored["examples"]
-        self._function = pickle.loads(stored["reference"]) if stored["reference"] else None
-        self.widens, changed = self._function is not None, set()
+        self.function = pickle.loads(stored["reference"]) if stored["reference"] else None
+        self.widens, changed = self.function is not None, set()
         for shape, inputs in self._examples.items():
             self._require_judgeable(Cost(0, bytes_in(inputs), 0), device, "the example inputs are", _SMALLER)
             self.admit(shape, shape)
@@ -69,14 +69,14 @@ class ExampleTask(Adapter):
         return tuple(_varied(value, device) for value in resized(self._examples[example], sizes, device))
 
     def reference(self, *inputs: Any) -> Any:
-        if self._function is None:
+        if self.function is None:
             # As any reference, it is exact unless it is being timed.
             exactly = nullcontext() if uses_tf32("conv") else exact_cudnn()
             with self._seed.running("running the seed for its answer"), exactly:
                 return self._seed.function(*inputs)
         args, kwargs = spelt(inputs)
         with pretending(next(tensors_in(inputs)).device.type):
-            return self._function(*args, **kwargs)
+            return self.function(*args, **kwargs)
 
     @cached_property
     def _seed(self) -> Candidate:
@@ -102,7 +102,7 @@ class ExampleTask(Adapter):
         try:
             seed = Candidate(self._task.seed or "", self._task.entry, self._device)
             autotuners.hasten_autotuners(vars(seed.module))
-            if self._function:
+            if self.function:
                 self.reference(*buffers.load(inputs))
             arguments = buffers.load(inputs)
             returned = guard.call(seed, arguments, "running the seed at another size")

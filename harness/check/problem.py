@@ -3,7 +3,7 @@
 import math
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from types import ModuleType
@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from harness.candidate.blame import is_out_of_memory, line_in
 from harness.candidate.draws import SHARED_SEED, draws_so_far, seed_draws
 from harness.candidate.module import execute
+from harness.candidate.nesting import spelt
 from harness.candidate.no_gpu import pretending
 from harness.candidate.ranks import RANKS
 from harness.candidate.settings import CUDNN_OPERATORS
@@ -188,6 +189,14 @@ class Problem:
 
     def reference(self, inputs: Inputs) -> Any:
         return self._module.reference(*inputs)
+
+    def bare_call(self, inputs: Inputs) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+        """The reference as its author wrote it, and its arguments."""
+        if isinstance(self.adapter, ModelTask):
+            return self.adapter.model_for(inputs), inputs, {}
+        if isinstance(self.adapter, ExampleTask) and self.adapter.function:
+            return self.adapter.function, *spelt(inputs)
+        return self._module.reference, inputs, {}
 
     def accepts(self, inputs: Inputs) -> bool:
         """Whether a kernel must handle these inputs, which khone has made by changing the task's own."""

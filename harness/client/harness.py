@@ -13,6 +13,7 @@ from harness.source.text import inspect_source, may_autotune
 from harness.task import Survey, Task
 from harness.values.build import Build
 from harness.values.card import Card, typical_card
+from harness.values.draft import Draft, Holdings, Style
 from harness.values.leniency import Leniency
 from harness.values.precision import Precision
 from harness.values.probe import INTEGERS, RUNNING_SEED, Agreement, Comparison, Probe, Signature, Trace
@@ -30,6 +31,7 @@ T = TypeVar("T")
 DEVICES = ("auto", "cuda", "cpu")
 DEFAULT_TARGET = "sm_90"
 _TRIAL_LIMIT_S = 15
+_DRAFT_LIMIT_S = 45
 _MOST_HELPERS = 6
 _FIRST_CONFIG = (0, 1 << 30)
 
@@ -149,22 +151,28 @@ class Harness:
         small: bool = True,
         full_timing: bool = True,
         seed: str | None = None,
+        own_size: bool = False,
     ) -> Verdict:
         """The full gate, on the check shapes (unless `small` is off) and on these timed shapes (default: all).
 
-        It must also agree with the `seed`, if one is given, on other values of the integer inputs.
+        It must also agree with the `seed`, if one is given, on other values of the integer inputs. With `own_size`
+        the timed shapes stand in for the check shapes.
         """
-        shapes = self.survey.timed_shapes if shapes is None else shapes
+        shapes, task = self.survey.timed_shapes if shapes is None else shapes, self.task
+        if own_size:
+            task = replace(task, leniency=replace(task.leniency, own_size=True))
+            task = task if shapes == self.survey.timed_shapes else replace(task, shapes=shapes, ranges=())
         if refused := inspect_source(source):
             return self._stamp(refused)
-        extra = self.survey.check_shapes if small and self.survey.timed and not self.task.leniency.own_size else ()
+        extra = self.survey.check_shapes if small and self.survey.timed and not task.leniency.own_size else ()
         built = await self._build_all(source, tuple(dict.fromkeys(shapes + extra)))
         if failed := _first_failure(built):
             return self._stamp(failed)
         spent = max((build.seconds for build in built.values()), default=0)
         limit = max(self.timeout - spent, self.timeout / 10)
         # A leader steers the search only once it is confirmed, so gates and duels go ahead of trials.
-        verdict = await self._judge(ask.RunGate(*self._about(source), shapes, small, full_timing, urgent=True), limit)
+        request = ask.RunGate(task, self.survey.card, source, shapes, small, full_timing, urgent=True)
+        verdict = await self._judge(request, limit)
         if verdict.ok and seed and self.survey.has_integers:
             verdict = await self._on_other_integers(seed, source, shapes[0]) or verdict
         return await self._complete(verdict, source, {s: b for s in shapes if isinstance(b := built[s], Build)})
@@ -199,21 +207,52 @@ class Harness:
         """Whether it is right when each of its autotuners picks its config of this number."""
         return self._stamp(await self._judge(ask.CheckConfig(*self._about(source), number)))
 
-    async def compile_configs(self, source: str, configs: Configs) -> None:
-        """Share an autotuner's configs among the compile workers. It would compile them one after another."""
-        parts = min(self.parallelism, max(map(len, configs.values()), default=0))
+    async def compile_configs(self, source: str, configs: Configs) -> list[int]:
+        """Share an autotuner's configs among the compile workers. It would compile them one after another.
+
+        Returns the numbers of those in the shares that ran out of time.
+        """
+        count = max(map(len, configs.values()), default=0)
+        parts = min(self.parallelism, count) * self.survey.timed
         shapes = dict.fromkeys(self.survey.timed_shapes + self.survey.check_shapes)
-        if parts > 1 and self.survey.timed:
-            requests = [
-                replace(self._compile(source, shape), part=(at, parts)) for shape in shapes for at in range(parts)
-            ]
-            await asyncio.gather(*map(self.executor.compile, requests))
+        requests = [replace(self._compile(source, shape), part=(at, parts)) for shape in shapes for at in range(parts)]
+        answers = await asyncio.gather(*map(self.executor.compile, requests)) if parts > 1 else []
+        late = {at.part[0] for at, answer in zip(requests, answers) if getattr(answer, "status", "") is Status.TIMEOUT}  # noqa: B905
+        return [number for number in range(count) if parts and number % parts in late]
 
     async def race(self, sources: tuple[str, ...], shape: Shape, rounds: int, baselines: bool = False) -> Verdict:
         """Interleaved timings: one entry of `shapes` for each source, then torch eager and the ceiling if asked."""
         builds = tuple(self._compile(source, shape) for source in sources)
         request = ask.Race(self.task, sources, shape, rounds, baselines, urgent=True, builds=builds)
         return self._stamp(await self._judge(request))
+
+    async def compiled_times(self) -> tuple[Figures, ...] | Verdict:
+        """Those of `torch.compile` on each timed shape, with TF32 products where the seed's are no more accurate."""
+        return await self.executor.baseline(
+            ask.CompileReference(self.task, self.survey.timed_shapes, limit_s=self.timeout)
+        )
+
+    async def holdings(self, source: str) -> Holdings | Verdict:
+        return await self._judge(ask.FindHoldings(*self._about(source)))
+
+    async def draft(
+        self, frame: str, holdings: Holdings | None, shape: Shape, style: Style, taken: frozenset[str]
+    ) -> Draft | Verdict:
+        """Inductor's kernels for the reference, for the entry point of the file `frame`.
+
+        Without `holdings` that file only calls the reference. The draft defines no name that is `taken`.
+        """
+        request = ask.WriteDraft(self.task, self.survey, frame, holdings, shape, style, taken)
+        # A run does not end while it waits for one, unless that is its seed.
+        return await self._ask_builder(request, _DRAFT_LIMIT_S if holdings else math.inf)
+
+    async def adopt(self, frame: str, output_code: str) -> Draft | Verdict:
+        """As `draft` without holdings, from what Inductor has already written."""
+        return await self._ask_builder(ask.AdoptOutput(self.task, self.survey, frame, output_code))
+
+    async def plain(self, output_code: str) -> Draft | Verdict:
+        """As `adopt`, with an entry point of its own. It needs no `start`."""
+        return await self._ask_builder(ask.MakePlain(self._target, output_code))
 
     async def signatures(self, source: str, like: Shape, shapes: Sequence[Shape]) -> dict[Shape, Signature] | Verdict:
         """How the file sees calls of these shapes, which are otherwise as those of the timed shape `like`."""
@@ -265,8 +304,8 @@ class Harness:
     def _compile(self, source: str, shape: Shape) -> ask.Compile:
         return ask.Compile(self.task, self.survey, source, shape, limit_s=self.timeout, urgent=True)
 
-    async def _ask_builder(self, request: Request[T]) -> T | Verdict:
-        reply = await self.executor.compile(replace(request, limit_s=self.timeout, urgent=True))
+    async def _ask_builder(self, request: Request[T], limit_s: float = math.inf) -> T | Verdict:
+        reply = await self.executor.compile(replace(request, limit_s=min(limit_s, self.timeout), urgent=True))
         assert reply is not None
         return reply
 

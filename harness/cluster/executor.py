@@ -14,9 +14,9 @@ from distributed import Client
 from harness.cluster import node
 from harness.errors import UsageError, WorkerError
 from harness.task import Survey
-from harness.values.verdict import Status, Verdict
+from harness.values.verdict import Figures, Status, Verdict
 from harness.workers.executor import commonest, platform
-from harness.workers.requests import Compile, LoadTask, Prepare, R, Request, RunTrial
+from harness.workers.requests import Compile, CompileReference, LoadTask, Prepare, R, Request, RunTrial
 
 _CONNECT_S = 10
 _POLL_S = 1.0
@@ -93,6 +93,15 @@ class DaskExecutor:
 
     async def judge(self, request: Request[R]) -> R | Verdict:
         return await self._with_one_retry("judge", request)
+
+    async def baseline(self, request: CompileReference) -> tuple[Figures, ...] | Verdict:
+        try:
+            found: tuple[Figures, ...] | Verdict = await self._send(
+                (await self._some_members())[0], "baseline", request
+            )
+        except _Lost:
+            return Verdict(Status.CRASH, "its worker was lost")
+        return found
 
     async def stop(self) -> None:
         for task in self._background:

@@ -2,7 +2,10 @@
 
 import math
 import os
+import re
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -15,9 +18,11 @@ from harness.candidate.settings import use_exact_settings
 from harness.candidate.watch import tensors_in
 from harness.compile.capture import Capture
 from harness.compile.cubin import Cubin, read_cubin
-from harness.compile.estimate import estimate_us, resident_programs
+from harness.compile.estimate import estimate_us, operator_us, resident_programs
 from harness.compile.guesses import Guesses
 from harness.compile.tracer import trace
+from harness.draft.child import in_a_child
+from harness.draft.drafter import Drafter, as_it_is_called
 from harness.hooks import autotuners, internals
 from harness.hooks.internals import TAP, Compiled
 from harness.hooks.linking import keep_linked_functions
@@ -25,6 +30,7 @@ from harness.probe.variations import variations
 from harness.task import Survey, Task
 from harness.values.build import Build
 from harness.values.card import Card
+from harness.values.draft import Draft, Holdings, Style
 from harness.values.probe import OTHER_CARD, Probe, Trace
 from harness.values.verdict import Configs, Launch, Refusal, Shape, Status, shape_name
 from taxonomy import ATTRIBUTE_FLAGS, flags_of_launch, spatial_state
@@ -64,6 +70,27 @@ class Builder:
         packed = survey.model_arguments
         recipe = Recipe(meta_inputs(packed), training=survey.training) if packed else None
         return Candidate(source, task.entry, "meta", recipe)
+
+    def draft(
+        self,
+        task: Task,
+        survey: Survey,
+        source: str,
+        holdings: Holdings | None,
+        shape: Shape,
+        style: Style,
+        taken: frozenset[str],
+    ) -> Draft:
+        load = partial(self._load, task, survey, source)
+        return in_a_child(lambda: Drafter(task, survey, load(), holdings, taken).from_reference(shape, style))
+
+    def adopt(self, task: Task, survey: Survey, source: str, output_code: str) -> Draft:
+        load, taken = partial(self._load, task, survey, source), frozenset(re.findall(r"\w+", source))
+        return in_a_child(lambda: Drafter(task, survey, load(), None, taken).from_output_code(output_code))
+
+    def plain(self, card: Card, output_code: str) -> Draft:
+        self._pretend.card = card
+        return in_a_child(partial(as_it_is_called, output_code))
 
     def variations(self, task: Task, survey: Survey, source: str, shape: Shape) -> tuple[str, ...]:
         """The names of the ways in which a call of this shape can be varied."""
@@ -116,10 +143,13 @@ class Builder:
             for launch, cubin, size in zip(launches, cubins, sizes, strict=True)
         ]
         heaviest = max(range(len(times)), key=times.__getitem__, default=0)
+        torch_us: dict[str, float] = defaultdict(float)
+        for func, args, kwargs, result in capture.operators:
+            torch_us[func.overloadpacket.__name__] += operator_us(func, args, kwargs, result, survey.card)
         return Build(
             # Only the first rank was followed, and the others may take other branches.
             binary_hash=capture.digest(outputs) if launches and task.gpus == 1 else None,
-            estimate=sum(times) or None,
+            estimate=sum(times) + sum(torch_us.values()) if times else None,
             registers=max((cubin.registers for cubin in cubins), default=None),
             spills=max((cubin.spills for cubin in cubins), default=None),
             shared_bytes=max((launch.shared_bytes for launch in launches), default=None),
@@ -127,7 +157,8 @@ class Builder:
             spatial_state=_spatial_state(launches[heaviest], cubins[heaviest], survey.card) if launches else None,
             moved_bytes=sum(tensor.nbytes for tensor in tensors_in((inputs, outputs))),
             broken_rule=broken_rule,
-            launches=_by_line(launches, times, candidate.filename),
+            launches=_by_line(launches, times, candidate.filename, survey.card),
+            torch_ops=tuple(Launch(name, estimate=round(us, 2)) for name, us in torch_us.items()),
         )
 
 
@@ -143,11 +174,13 @@ def _spatial_state(launch: Compiled, cubin: Cubin, card: Card) -> str | None:
     return spatial_state(math.prod(launch.grid), card.sms, resident_programs(launch, cubin, card))
 
 
-def _by_line(launches: list[Compiled], times: list[float], filename: str) -> tuple[Launch, ...]:
+def _by_line(launches: list[Compiled], times: list[float], filename: str, card: Card) -> tuple[Launch, ...]:
     """A launch in a host loop counts once, with its times added."""
     found: dict[tuple[str, int], Launch] = {}
     for launch, us in zip(launches, times, strict=True):
         key = launch.name, next((line for file, line in launch.callers if file == filename), 0)
         earlier = found[key].estimate or 0 if key in found else 0
-        found[key] = Launch(*key, launch.constants, round(earlier + us, 2))
+        found[key] = Launch(
+            *key, launch.constants, round(earlier + us, 2), programs_per_sm=round(math.prod(launch.grid) / card.sms, 3)
+        )
     return tuple(found.values())

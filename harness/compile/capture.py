@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from harness.candidate.no_gpu import NeedsGpu
-from harness.candidate.watch import Watch, unwatched
+from harness.candidate.watch import Watch, touches_data, unwatched
 from harness.compile.cubin import read_cubin
 from harness.compile.guesses import Guesses
 from harness.hooks.internals import Compiled
@@ -23,6 +23,8 @@ class Capture(Watch):
     def __init__(self, inputs: tuple[object, ...], guesses: Guesses) -> None:
         super().__init__()
         self.compiled: list[Compiled] = []
+        self.operators: list[tuple[Any, tuple[Any, ...], dict[str, Any], Any]] = []
+        """Those of torch's that touch data, each with its arguments and its result."""
         self._guesses, self._binaries, self._repeats = guesses, set[bytes](), 0
         # Holding the storages keeps their identities from being reused.
         self._buffers: dict[int, tuple[int, torch.UntypedStorage]] = {}
@@ -48,6 +50,7 @@ class Capture(Watch):
                     return self._guesses.next()
         result = func(*args, **kwargs)
         self.note((str(func), args, kwargs, result))
+        self.operators += [(func, args, kwargs, result)] * touches_data(name, func)
         return result
 
     def digest(self, outputs: object) -> str:

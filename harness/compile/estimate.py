@@ -2,7 +2,9 @@
 
 import math
 import re
+from typing import Any
 
+from harness.candidate.watch import tensors_in
 from harness.compile.cubin import Cubin
 from harness.hooks.internals import Compiled
 from harness.values.card import Card
@@ -17,6 +19,7 @@ _SCHEDULERS_PER_SM = 4
 # Tiles are read from Triton's IR. In the PTX, threads that outnumber a tile's elements repeat each other's work.
 _ACCESS = re.compile(r"tt\.(?:descriptor_)?(?:load|store) .*?<((?:\d+x)*)(?:!tt\.ptr<)?[a-z]+(\d+)")
 _PRODUCT = re.compile(r"tt\.dot .* : tensor<((?:\d+x)+)[^*]*\* tensor<(?:\d+x)*(\d+)x")
+_MULTIPLIES = re.compile(r"mm\.default|convolution")
 _LABEL = re.compile(r"(?m)^(\$L__BB\w+):")
 _BRANCH = re.compile(r"bra(?:\.uni)?\s+(\$L__BB\w+)")
 
@@ -44,6 +47,17 @@ def estimate_us(launch: Compiled, cubin: Cubin, card: Card, work: float, metric:
     starts = programs * _CLOCKS_PER_PROGRAM / card.clock_hz
     spilled = programs * threads * cubin.spills * 4 * passes / card.bytes_per_s
     return 1e6 * (_LAUNCH_S + spilled + float(sum(limit**3 for limit in (roofline, latency, issue, starts)) ** (1 / 3)))
+
+
+def operator_us(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, card: Card) -> float:
+    """For one of torch's operators: a launch, and the roofline."""
+    moved = sum(tensor.nbytes for tensor in tensors_in((args, result)))
+    flops = 0
+    if _MULTIPLIES.search(str(func)):
+        from torch.utils.flop_counter import flop_registry  # Slow to import.
+
+        flops = count(*args, **kwargs, out_val=result) if (count := flop_registry.get(func.overloadpacket)) else 0
+    return 1e6 * (_LAUNCH_S + max(moved / card.bytes_per_s, flops / card.flops_per_s))
 
 
 def _elements(tile: str) -> int:

@@ -99,6 +99,7 @@ def preload() -> None:
     compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
     if triton.knobs.runtime.interpret:
         repairs.repair_interpreter()
+        repairs.reduce_in_trees()
         repairs.repair_spellings()
         repairs.supply_libdevice()
 

@@ -1,9 +1,11 @@
 """Patches that make Triton's interpreter compute what a GPU would."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import triton.language as tl
@@ -83,6 +85,34 @@ def repair_interpreter() -> None:
     object.__setattr__(options, "allowed_dot_input_precisions", (*options.allowed_dot_input_precisions, "bf16x6"))
 
 
+def reduce_in_trees() -> None:
+    """The interpreter calls a `tl.reduce`'s function for each element. This combines whole halves instead."""
+    from triton.runtime import interpreter
+
+    one_by_one = interpreter.ReduceOps.generic_reduce
+
+    def in_pairs(self: Any, tiles: Any) -> Any:
+        # A function that branches on its operands needs scalars. The interpreter would take any tile for true.
+        with suppress(Exception), mock.patch.object(tl.tensor, "__bool__", lambda tile: bool(tile.handle.data)):
+            return combined_by(self, tiles)
+        return one_by_one(self, tiles)
+
+    def combined_by(self: Any, tiles: Any) -> Any:
+        types = [tile.dtype for tile in tiles]
+        while (size := tiles[0].handle.data.shape[self.axis]) > 1:
+            halves = (
+                self.to_tensor(np.take(tile.handle.data, range(first, size, 2), self.axis), tile.dtype)
+                for first in (0, 1)
+                for tile in tiles
+            )
+            combined = self.combine_fn.fn(*halves)
+            tiles = combined if isinstance(combined, tuple) else (combined,)
+        results = (at.handle.data if self.keep_dims else at.handle.data.squeeze(self.axis) for at in tiles)
+        return list(map(self.to_tensor, results, types))
+
+    interpreter.ReduceOps.generic_reduce = in_pairs
+
+
 def repair_spellings() -> None:
     """Let the interpreter take `x.exp()`, `from triton.language import exp`, and a constant to the left of a tile."""
     from triton.runtime import interpreter
@@ -146,5 +176,7 @@ def supply_libdevice() -> None:
         handle = interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(kind)), kind)
         return tl.tensor(handle, tl.block_type(kind, list(data.shape)) if any(t.shape for t in tensors) else kind)
 
+    # The interpreter runs one launch after another.
+    cuda.gdc_wait = cuda.gdc_launch_dependents = lambda: None
     for module in (libdevice, cuda.libdevice):
         vars(module).update({name: partial(call, FUNCTIONS[name]) for name in FUNCTIONS.keys() & vars(module)})

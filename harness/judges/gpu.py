@@ -79,6 +79,10 @@ class GpuJudge(Judge):
         """Make a shape's inputs and answers while the first candidates compile."""
         self._fixtures.get(self._gate(task).problem, shape)
 
+    def release(self) -> None:
+        """Give back the memory that torch keeps for later, which another process is about to need."""
+        torch.cuda.empty_cache()
+
     def trial(self, task: Task, card: Card, source: str, shape: Shape, to_beat_us: float | None) -> Verdict:
         """Check the candidate on one shape and time it, with few samples if it is a clear loser."""
 

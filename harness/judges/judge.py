@@ -21,11 +21,13 @@ from harness.check.memory import Inputs
 from harness.check.problem import Problem
 from harness.hooks import autotuners, internals
 from harness.hooks.interpreter import tap_interpreter
+from harness.probe.holdings import holdings_of
 from harness.probe.prober import Prober
 from harness.probe.variations import has_integers
 from harness.task import Survey, Task
 from harness.timing.stopwatch import Stopwatch
 from harness.values.card import Card
+from harness.values.draft import Holdings
 from harness.values.leniency import Leniency
 from harness.values.precision import Precision
 from harness.values.probe import Comparison, Probe, Signature
@@ -71,6 +73,12 @@ class Judge:
         autotuners.hasten_autotuners(vars(candidate.module))
         shape = gate.problem.timed_shapes[0] if self.device == "cuda" else gate.middle
         return chosen_precisions(gate.problem, candidate, shape)
+
+    def holdings(self, task: Task, card: Card, source: str) -> Holdings:
+        self._stand_in(card)
+        gate, candidate = self._gate(task), self._fresh(task, source)
+        autotuners.hasten_autotuners(vars(candidate.module))
+        return holdings_of(candidate, gate.fresh_case(gate.middle))
 
     def _with_config(self, task: Task, source: str, number: int) -> Candidate:
         candidate = self._fresh(task, source)

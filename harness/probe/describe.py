@@ -32,15 +32,21 @@ def describe(candidate: Candidate, inputs: tuple[Any, ...], written: object) -> 
     if isinstance(candidate.target, torch.nn.Module) and not is_method:
         return Signature(obstacle="the module's `forward` is not in this file")
     try:
-        bound, passed = _bind(parameters, candidate.spelt(inputs), is_method)
-        for name, value in bound.items():
+        given, passed = _bind(parameters, candidate.spelt(inputs), is_method)
+        for name, value in given.items():
             found.add(name, value)
     except Unguardable as obstacle:
         return Signature(obstacle=str(obstacle))
     for name, default in defaults(parameters).items():
-        if name not in bound:
+        if name not in given:
             found.tests.append(_is_default(name, default))
     return Signature(tuple(found.tests), tuple(found.operands), found.values, found.numbers, passed=passed)
+
+
+def bound(candidate: Candidate, inputs: tuple[Any, ...]) -> dict[str, Any]:
+    """What each of the entry point's parameters gets."""
+    outline, entry = candidate.outline, candidate.entry
+    return _bind(outline.parameters(entry), candidate.spelt(inputs), bool(outline.owner(entry)))[0]
 
 
 def defaults(parameters: ast.arguments) -> dict[str, ast.expr]:

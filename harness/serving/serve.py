@@ -11,6 +11,7 @@ from harness.candidate.ranks import RANKS
 from harness.candidate.tamper import SEAL
 from harness.compile.builder import Builder
 from harness.hooks import internals
+from harness.judges.baseline import Baseline
 from harness.judges.gpu import GpuJudge
 from harness.judges.judge import InterpreterJudge, Judge
 from harness.suite.inspector import Inspector
@@ -32,12 +33,13 @@ class Helper:
         return True
 
 
-_ROLES: dict[str, type[Builder | Judge | Helper | Inspector]] = {
+_ROLES: dict[str, type[Builder | Judge | Helper | Inspector | Baseline]] = {
     "builder": Builder,
     "gpu": GpuJudge,
     "interpreter": InterpreterJudge,
     "helper": Helper,
     "inspector": Inspector,
+    "baseline": Baseline,
 }
 
 
@@ -67,7 +69,8 @@ def serve(role: str, seat: Seat, channel: socket.socket) -> None:
         reply = _answer(service, request)
         if os.getpid() != pid:
             return  # The candidate forked, and this is the child.
-        if patched := broken_seal():
+        # `torch.compile` patches torch.
+        if not isinstance(service, Baseline) and (patched := broken_seal()):
             reply = Reply(Verdict(Status.REJECTED, patched), retire=True)
         elif not service.is_healthy():
             reply = Reply(reply.value, retire=True, bug=reply.bug)

@@ -22,6 +22,7 @@ from harness.check.problem import Problem
 from harness.hooks.internals import TAP
 from harness.task import UNITS
 from harness.timing.fixture import Fixture
+from harness.timing.operators import OperatorClock
 from harness.timing.replay import Replay
 from harness.timing.stopwatch import Stopwatch
 from harness.values.card import Card
@@ -157,7 +158,19 @@ class Entrant(Contestant):
         for kernel, start, end in zip(self.stopwatch.launches, marks[::2], marks[1::2], strict=False):
             times[kernel] += 1e3 * start.elapsed_time(end)
         share = min(1.0, sum(times.values()) / whole_us) if self.problem.task.may_mix else None
-        return replace(self.figures(), triton_share=share, kernel_us=tuple(times.items()))
+        return replace(self.figures(), triton_share=share, kernel_us=tuple(times.items()), torch_us=self._torch_us())
+
+    def _torch_us(self) -> tuple[tuple[str, float], ...]:
+        case, clock = self.fixture.cases[0], OperatorClock()
+
+        def call(arguments: Inputs) -> object:
+            with clock:
+                return self.candidate.function(*arguments)
+
+        with self.candidate.running(f"being profiled on {case.where}"):
+            arguments, returned, _ = self._measure(case, call)
+        poison(returned, spare=arguments)
+        return clock.times_us()
 
     def require_same_speed_on_fresh_data(self) -> None:
         """The two sets of timed inputs repeat, so a cache keyed on content would hit on them."""

@@ -20,6 +20,8 @@ class Build:
     broken_rule: Verdict | None = None
     """Set where torch, or nothing, does the work on this shape. Without a GPU only a build sees the timed shapes."""
     launches: tuple[Launch, ...] = ()
+    torch_ops: tuple[Launch, ...] = ()
+    """Those that read or write data, each with the estimate of all its calls."""
     spatial_state: str | None = None
     """That of the heaviest launch."""
     moved_bytes: int | None = None

@@ -30,5 +30,10 @@ def precisions_in(ttir: str) -> list[Precision]:
     return [precision for precision, pattern in _IN_TTIR.items() if pattern.search(ttir)]
 
 
+def allows_tf32(precisions: Iterable[Precision]) -> bool:
+    """Whether a kernel that uses these has products no more accurate than TF32's."""
+    return not {Precision.TF32, Precision.FLOAT16, Precision.BFLOAT16}.isdisjoint(precisions)
+
+
 def spelt_out(precisions: Iterable[Precision]) -> str:
     return " and ".join(precisions)

@@ -47,6 +47,7 @@ class Launch:
     """The integer `constexpr` arguments, with `num_warps` and `num_stages`."""
     estimate: float | None = None
     latency_us: float | None = None
+    programs_per_sm: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Figures:
     """For a KernelBench solution: the problem's own time over its time."""
     kernel_us: tuple[tuple[str, float], ...] = ()
     """Each kernel's time, where a call is more than one kernel."""
+    torch_us: tuple[tuple[str, float], ...] = ()
+    """The same for each of torch's operators that the host code calls."""
 
 
 @dataclass(frozen=True)

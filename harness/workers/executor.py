@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from harness.task import Survey
-from harness.values.verdict import Verdict
-from harness.workers.requests import LoadTask, Prepare, R, Request
+from harness.values.verdict import Figures, Verdict
+from harness.workers.requests import CompileReference, LoadTask, Prepare, R, Request
 
 
 class Executor(Protocol):
@@ -26,6 +26,9 @@ class Executor(Protocol):
         """None if it is no longer wanted when its turn comes."""
 
     async def judge(self, request: Request[R]) -> R | Verdict: ...
+
+    async def baseline(self, request: CompileReference) -> tuple[Figures, ...] | Verdict:
+        """The times of `torch.compile` on the first judge's card."""
 
     async def stop(self) -> None: ...
 

@@ -1,5 +1,8 @@
 """Requests to a pool of one worker. The next one waits in the worker's socket, so it never waits for the driver."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from harness.values.verdict import Status, Verdict
 from harness.workers.pool import Member, Pool
 from harness.workers.requests import R, Request
@@ -22,6 +25,12 @@ class Line:
             return (await self._once(request))[0] if starved and worker.calls > 2 and not worker.alive else result
         finally:
             self.waiting -= 1
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[Member]:
+        """The worker, idle until the block ends."""
+        async with self._places.take(rank=0), self.pool.lease() as worker:
+            yield worker
 
     async def _once(self, request: Request[R]) -> tuple[R | Verdict, Member]:
         async with self._places.take(rank=not request.urgent):

@@ -6,7 +6,8 @@ from functools import partial
 
 from harness.errors import UsageError
 from harness.task import Survey
-from harness.values.verdict import Verdict
+from harness.values.seat import Seat
+from harness.values.verdict import Figures, Verdict
 from harness.workers.cache import cache_directory, prune_cache
 from harness.workers.cards import card_ids
 from harness.workers.environment import cores, has_cuda_driver, memory_bytes
@@ -15,11 +16,22 @@ from harness.workers.forking import fork_server
 from harness.workers.group import seated, too_many
 from harness.workers.line import Line
 from harness.workers.pool import Pool
-from harness.workers.requests import LoadTask, Prepare, R, Rehearse, Request, RunTrial
+from harness.workers.requests import (
+    CompileReference,
+    LoadTask,
+    Prepare,
+    R,
+    Rehearse,
+    ReleaseMemory,
+    Request,
+    RunTrial,
+    TimeReference,
+)
 from harness.workers.worker import Worker
 
 _BUILDS_BETWEEN_PRUNINGS = 1_000
 _BUILDERS_PER_CARD = 32
+_LONGEST_HOLD_S = 15
 
 
 class LocalExecutor:
@@ -34,6 +46,7 @@ class LocalExecutor:
         size = builders or min(max(cores() - 1 - cards, 2) if cores() > 4 else cores(), _BUILDERS_PER_CARD * cards)
         self._builders = Pool(partial(Worker, "builder", False, min(self._memory // 4, 8 << 30), env), size)
         self._judges: list[Line] = []
+        self._first_cards: tuple[int, ...] = ()
         self._builds = 0
         try:
             cache_directory().mkdir(parents=True, exist_ok=True)
@@ -89,6 +102,17 @@ class LocalExecutor:
         lines = self._judges if isinstance(request, RunTrial) else self._judges[:1]
         return await min(lines, key=lambda line: line.waiting).call(request)
 
+    async def baseline(self, request: CompileReference) -> tuple[Figures, ...] | Verdict:
+        worker = Worker("baseline", False, min(self._memory // 2, 32 << 30), self._env, Seat(self._first_cards))
+        try:
+            if failed := await worker.call(request):
+                return failed
+            async with self._judges[0].held() as judge:
+                await judge.call(ReleaseMemory())
+                return await worker.call(TimeReference(request.shapes, limit_s=_LONGEST_HOLD_S))
+        finally:
+            worker.kill()
+
     async def stop(self) -> None:
         self.close()
 
@@ -108,6 +132,7 @@ class LocalExecutor:
             return next(filter(None, answers), None)
         chosen = commonest(surveys)
         self._judges = [line for line, found in surveys.items() if platform(found) == platform(chosen)]
+        self._first_cards = sets[lines.index(self._judges[0])]
         for own, line, found in zip(sets, lines, answers, strict=True):
             if line not in self._judges:
                 line.pool.close()

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 from harness.task import Survey, Task
 from harness.values.build import Build
 from harness.values.card import Card
+from harness.values.draft import Draft, Holdings, Style
 from harness.values.precision import Precision
 from harness.values.probe import Comparison, Probe, Signature, Trace
-from harness.values.verdict import Configs, Shape, Verdict
+from harness.values.verdict import Configs, Figures, Shape, Verdict
 
 R = TypeVar("R")
 
@@ -58,6 +59,11 @@ class Prepare(Request[None]):
 
 
 @dataclass(frozen=True)
+class ReleaseMemory(Request[None]):
+    method = "release"
+
+
+@dataclass(frozen=True)
 class _OfCandidate(Request[R]):
     task: Task
     card: Card
@@ -95,6 +101,11 @@ class MeasureErrors(_OfCandidate[dict[str, float]]):
 @dataclass(frozen=True)
 class FindPrecisions(_OfCandidate[tuple[Precision, ...]]):
     method = "precisions"
+
+
+@dataclass(frozen=True)
+class FindHoldings(_OfCandidate[Holdings]):
+    method = "holdings"
 
 
 @dataclass(frozen=True)
@@ -178,6 +189,46 @@ class ListVariations(_OfHostCode[tuple[str, ...]]):
 class FollowCalls(_OfHostCode[dict[Probe, Trace]]):
     method = "traces"
     probes: tuple[Probe, ...]
+
+
+@dataclass(frozen=True)
+class WriteDraft(_OfHostCode[Draft]):
+    """The source is the file that the draft goes into."""
+
+    method = "draft"
+    holdings: Holdings | None
+    shape: Shape
+    style: Style
+    taken: frozenset[str]
+
+
+@dataclass(frozen=True)
+class AdoptOutput(_OfHostCode[Draft]):
+    method = "adopt"
+    output_code: str
+
+
+@dataclass(frozen=True)
+class MakePlain(Request[Draft]):
+    method = "plain"
+    card: Card
+    output_code: str
+
+
+# To the worker that times `torch.compile`.
+
+
+@dataclass(frozen=True)
+class CompileReference(Request[None]):
+    method = "compile"
+    task: Task
+    shapes: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
+class TimeReference(Request[tuple[Figures, ...]]):
+    method = "time"
+    shapes: tuple[Shape, ...]
 
 
 # To a helper.

@@ -64,6 +64,7 @@ _ALLOWED = {
     __name__: {"Started", "Reply", "Exited"},
     "harness.values.card": {"Card"},
     "harness.values.build": {"Build"},
+    "harness.values.draft": {"Draft", "Holdings"},
     "harness.values.precision": {"Precision"},
     "harness.values.probe": {"Agreement", "Comparison", "Operand", "Probe", "Signature", "Trace", "TracedLaunch"},
     "harness.values.stage": {"Stage"},

@@ -1,0 +1,2 @@
+class NoDraft(Exception):
+    """Says why."""

@@ -1,0 +1,103 @@
+"""The worker that times `torch.compile` of a task's reference. It runs no candidate."""
+
+import os
+import statistics
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from harness.candidate.settings import Settings, use_exact_settings
+from harness.check.memory import Arguments
+from harness.check.problem import Problem
+from harness.hooks import internals
+from harness.task import UNITS, Task
+from harness.timing.contestants import is_replayed
+from harness.timing.stopwatch import Stopwatch
+from harness.values.precision import allows_tf32
+from harness.values.verdict import LONG_US, Figures, Shape, shape_name
+
+_SAMPLES, _LONG_SAMPLES = 15, 5
+
+
+class _Compiled(BaseException):
+    """Ends a call before it runs a kernel."""
+
+
+class Baseline:
+    def __init__(self) -> None:
+        os.nice(10)
+        use_exact_settings()
+        self._is_dry = True
+
+    def is_healthy(self) -> bool:
+        return True
+
+    def compile(self, task: Task, shapes: tuple[Shape, ...]) -> None:
+        """It may run beside the judge, since its inputs have no memory and nothing is launched on them."""
+        self._problem = problem = Problem(task, "cuda")
+        if problem.recipe:
+            problem.recipe.weights.clear()
+        self._settings = Settings(on_gpu=True)
+        with self._settings:
+            torch.backends.cuda.matmul.allow_tf32 = allows_tf32(task.leniency.precisions)
+        torch._dynamo.config.recompile_limit = 8 * len(shapes)
+        for number, shape in enumerate(shapes):
+            inputs = tree_map_only(torch.Tensor, _hollow, problem.outlined_inputs(shape))
+            torch.cuda.empty_cache()
+            function, args, kwargs = problem.bare_call(inputs)
+            if not number:
+                self._function = torch.compile(function, backend=self._backend, dynamic=False)
+            with problem.running(f"compiling it on shape {shape_name(shape)}"), self._settings, suppress(_Compiled):
+                self._function(*args, **kwargs)
+
+    def time(self, shapes: tuple[Shape, ...]) -> tuple[Figures, ...]:
+        """As a candidate is timed. It needs the card to itself."""
+        self._is_dry, stopwatch = False, Stopwatch(internals.device_card())
+        return tuple(self._timed(stopwatch, shape) for shape in shapes)
+
+    def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        from torch._inductor.compile_fx import compile_fx
+
+        compiled: Any = compile_fx(graph, inputs, config_patches={"compile_threads": 1})
+
+        def run(*given: Any) -> Any:
+            if self._is_dry:
+                raise _Compiled
+            return compiled(*given)
+
+        return run
+
+    def _timed(self, stopwatch: Stopwatch, shape: Shape) -> Figures:
+        problem, function = self._problem, self._function
+        inputs = problem.inputs(shape)
+        prepare = partial(Arguments().load, inputs) if problem.inplace else lambda: inputs
+
+        def call(*given: Any) -> Any:
+            _, args, kwargs = problem.bare_call(given)
+            return function(*args, **kwargs)
+
+        def alone() -> float:
+            return stopwatch.time(prepare, lambda given: call(*given))[2]
+
+        with problem.running(f"timing it on shape {shape_name(shape)}"), self._settings:
+            call(*prepare())
+            first_us = alone()
+            is_short = is_replayed(stopwatch.card, problem, shape, inputs)
+            replay = stopwatch.recorder.record(call, prepare(), first_us) if is_short else None
+            samples = [
+                replay.time() if replay else alone() for _ in range(_LONG_SAMPLES if first_us > LONG_US else _SAMPLES)
+            ]
+        latency = statistics.median(samples)
+        return Figures(
+            shape, latency, problem.work[shape] / (latency * 1e-6) / UNITS[problem.task.metric], samples=len(samples)
+        )
+
+
+def _hollow(tensor: torch.Tensor) -> torch.Tensor:
+    hollow = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda")
+    hollow.untyped_storage().resize_(0)
+    return hollow
