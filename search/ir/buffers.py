@@ -1,11 +1,13 @@
 """Tensors on the host: the torch operators that make and use each, and the launches that get it."""
 
 import ast
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from search.ir.errors import NotApplicable
-from search.ir.function import Function
+from search.ir.function import Function, Span
 from search.ir.graph import Graph
 from search.ir.launch import Launch
 from search.ir.operations import JOINS
@@ -20,6 +22,8 @@ _QUERIES = {*SIZES, *_ALLOCATIONS, "stride", "strides", "is_contiguous"}
 _VIEWS = {"contiguous", "view", "reshape", "flatten", "squeeze", "unsqueeze", "detach", "cuda", "view_as"}
 _TURNS = {"t", "T", "mT", "transpose", "swapaxes", "swapdims"}
 _STRIDED = {*_TURNS, "permute", "movedim", "moveaxis", "expand", "expand_as", "narrow", "select", "diagonal", "unfold"}
+EMPTY = {"empty", "empty_like", "new_empty"}
+_CONVOLUTION = re.compile(r"conv_?(?:transpose)?[123]d", re.IGNORECASE)
 _PARTS = {"chunk", "split", "unbind"}
 _PACKAGES = ("torch", "torch.Tensor", "torch.nn.functional")
 
@@ -74,6 +78,68 @@ def viewed(tensor: Value) -> Value | None:
         return whole if at.op in ("slice", "tuple") and any(part.op == "slice" for part in (at, *at.inputs)) else None
     operator = operator_of(tensor)
     return operator.operands[0] if operator and operator.operands and operator.name in _STRIDED else None
+
+
+def is_convolution(path: str) -> bool:
+    return bool(_CONVOLUTION.fullmatch(path.rpartition(".")[2]))
+
+
+def convolutions(graph: Graph) -> list[tuple[Function, Value]]:
+    """The host's calls of torch's convolutions, as layers or as functions."""
+    program = graph.program
+    stores = (at for stores in program.stores.values() for at in stores)
+    names = {at.attr for at in stores if (value := program.assigned(at)) and is_convolution(program.called(value))}
+    functions = (at.func for at in program.calls if is_convolution(program.called(at)))
+    found = graph.method_calls(*names, *(getattr(at, "attr", getattr(at, "id", "")) for at in functions))
+    return [
+        (host, call)
+        for host, call in found
+        if is_convolution(layer_of(host, call))
+        or (call.inputs[0].op == "import" and "torch.nn.C" not in call.inputs[0].data)
+    ]
+
+
+def memory_of(tensor: Value) -> Value:
+    """The tensor that this is a view of, if that one is contiguous."""
+    operator = operator_of(tensor) if tensor.op == "call" else None
+    return memory_of(operator.operands[0]) if operator and operator.operands and _is_view(operator) else tensor
+
+
+def aliases(host: Function, memory: Value) -> list[Value]:
+    """It and its views."""
+    return [memory, *(at for at in host.values("call") if at is not memory and memory_of(at) is memory)]
+
+
+def is_query(use: Value, tensor: Value) -> bool:
+    """Whether it takes a view of the tensor, or asks about anything but its values."""
+    operator = operator_of(use)
+    return bool(operator and operator.operands[:1] == (tensor,) and (operator.name in _QUERIES or _is_view(operator)))
+
+
+def disturbance(host: Function, span: Span, arguments: Iterable[Value]) -> Value | None:
+    """Something in this span that may write to any tensor, or that reads the new ones among a launch's arguments."""
+    own = {
+        at
+        for at in map(memory_of, arguments)
+        if (made := operator_of(at)) and made.name in {*EMPTY, *_ALLOCATIONS, "zeros"}
+    }
+    for value in host.values(within=span):
+        operator, places = operator_of(value), host.places.get(value, ())
+        is_known = operator is not None or (value.op == "call" and value.inputs[0].op == "import")
+        is_unknown = value.op == "call" and (
+            not is_known or "out" in value.names or (operator and operator.name.endswith("_"))
+        )
+        is_layer = (
+            value.op == "call" and operator is not None and operator.operands[:1] == tuple(host.parameters.values())[:1]
+        )
+        is_assignment = (value.op == "python" and len(value.inputs) > 1) or any(
+            isinstance(at, ast.AugAssign) for at in places
+        )
+        operands = operator.operands if operator else value.inputs
+        reads = value.op != "attribute" and any(memory_of(at) in own and not is_query(value, at) for at in operands)
+        if value.op == "launch" or is_unknown or (is_layer and "self" in host.parameters) or is_assignment or reads:
+            return value
+    return None
 
 
 class Buffer:

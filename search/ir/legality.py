@@ -82,6 +82,12 @@ def require_independent_programs(kernel: Kernel, otherwise: str = "") -> None:
         raise NotApplicable(f"its programs may wait for one another{otherwise}")
 
 
+def require_no_early_start(kernel: Kernel) -> None:
+    """For a move that may put an access to memory at the very start of a program."""
+    if kernel.values("gdc_wait"):
+        raise NotApplicable("its programs may start before the kernel ahead of them has ended")
+
+
 def rewritable(kernel: Kernel) -> list[Launch]:
     """The kernel's launches, where they can all be rewritten."""
     if kernel.node.args.vararg or kernel.node.args.kwarg:

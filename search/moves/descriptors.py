@@ -18,7 +18,7 @@ from search.ir.errors import NotApplicable
 from search.ir.function import Branch
 from search.ir.kernel import Kernel
 from search.ir.launch import Launch
-from search.ir.legality import is_invariant, require_independent_programs
+from search.ir.legality import is_invariant, require_independent_programs, require_no_early_start
 from search.ir.operations import LOADS
 from search.ir.polynomial import ONE, Polynomial
 from search.ir.value import Value
@@ -47,6 +47,7 @@ _SCRATCH = """def {name}(size, alignment, stream, kept={{}}):
     retune=True,
 )
 def DESCRIPTORS(edit: Rewrite, stores: bool) -> None:
+    require_no_early_start(edit.kernel)
     kernel = edit.kernel
     if not kernel.values("dot"):
         raise NotApplicable("the kernel has no tl.dot, and plain loads already stream at full speed")

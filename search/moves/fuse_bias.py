@@ -10,23 +10,22 @@ guard: in any case that it does not cover, torch adds the bias and the kernels a
 """
 
 import ast
-import re
-from dataclasses import replace
 
-from search.ir.buffers import Buffer, layer_of, operator_of
+from search.ir.buffers import Buffer, convolutions, is_convolution, layer_of, operator_of
 from search.ir.errors import NotApplicable
 from search.ir.function import Function
 from search.ir.kernel import Kernel
 from search.ir.readers import loads_through, readers
 from search.ir.value import Value
+from search.moves.move import Promise
 from search.moves.structural import numbered, structural
 from search.rewrite.launches import LaunchEdit
+from search.rewrite.offsets import Offsets
 from search.rewrite.rewrite import Rewrite
 from search.source.program import argument
 
 Convolution = tuple[Function, Value]
 
-_CONVOLUTION = re.compile(r"conv_?(?:transpose)?([123])d", re.IGNORECASE)
 _WITHOUT_BIAS = '''\
 def {name}(conv, x):
     """A convolution's output, and the bias that is yet to be added to it, with the elements in a channel."""
@@ -50,31 +49,14 @@ def {name}(y, bias, sides):
 
 
 def _convolutions(kernel: Kernel) -> dict[str, Convolution]:
-    program = kernel.program
-    made = (
-        at
-        for stores in program.stores.values()
-        for at in stores
-        if (value := program.assigned(at)) and _is_named_so(program.called(value))
-    )
-    names = {at.attr for at in made} | {
-        getattr(at.func, "attr", getattr(at.func, "id", "")) for at in program.calls if _is_named_so(program.called(at))
-    }
-    found = kernel.graph.method_calls(*names)
-    return numbered(
-        "convolution",
-        ((host, call) for host, call in found if _is_named_so(layer_of(host, call)) or _bias_of(host, call)),
-    )
-
-
-def _is_named_so(path: str) -> bool:
-    return bool(_CONVOLUTION.fullmatch(path.rpartition(".")[2]))
+    found = convolutions(kernel.graph)
+    return numbered("convolution", (at for at in found if layer_of(*at) or _bias_of(*at)))
 
 
 def _bias_of(host: Function, call: Value) -> ast.expr | None:
     """For `F.conv2d(x, weight, bias)` and its kin."""
     operator, (node,) = operator_of(call), host.places[call]
-    is_function = operator and call.inputs[0].op == "import" and _is_named_so(operator.name)
+    is_function = operator and call.inputs[0].op == "import" and is_convolution(operator.name)
     bias = argument(node, "bias", 2) if is_function and isinstance(node, ast.Call) else None
     return bias if bias and host.value[bias].op != "constant" else None
 
@@ -85,6 +67,7 @@ def _bias_of(host: Function, call: Value) -> ast.expr | None:
     targets=_convolutions,
     otherwise="the host calls no convolution of torch's that has a bias",
     weight=8,
+    promise=Promise(torch_ops="conv"),
 )
 def FUSE_BIAS(edit: Rewrite, convolution: Convolution) -> None:
     kernel, (host, output) = edit.kernel, convolution
@@ -111,50 +94,12 @@ def FUSE_BIAS(edit: Rewrite, convolution: Convolution) -> None:
         inner = edit.within(reader)
         for name in names:
             inner.add_parameter(name, constexpr=name != names[0])
-        offsets, (biases, channels, size) = _Offsets(inner, pointer), map(edit.text, names)
+        offsets, (biases, channels, size) = Offsets(inner, pointer), map(edit.text, names)
         changes = {}
         for load in loads_through(reader, pointer):
             masked = {"mask": load["mask"], "other": load.table.constant(0.0)} if "mask" in load.names else {}
             changes[load] = load + (biases + offsets.of(load["pointer"]) // size % channels).then("load", **masked)
         inner.substitute(changes)
-
-
-class _Offsets:
-    """How far into its tensor a pointer is. One that a loop or a branch sets gets a twin for that distance."""
-
-    def __init__(self, edit: Rewrite, parameter: Value) -> None:
-        self._edit, self._parameter = edit, parameter
-        self._twins: dict[Value, Value] = {}
-
-    def of(self, pointer: Value) -> Value:
-        match pointer:
-            case Value("add" | "sub", (left, right)):
-                base, step = (left, right) if self._parameter in left.bases else (right, left)
-                return step if base is self._parameter and pointer.op == "add" else self.of(base).then(pointer.op, step)
-            case Value("expand", (inner,)):
-                return pointer.with_inputs([self.of(inner)])
-            case Value("carried" | "choice"):
-                return self._twins.get(pointer) or self._twin(pointer)
-            case Value(_, (inner, *_)):
-                return self.of(inner)
-        return pointer.table.constant(0)
-
-    def _twin(self, join: Value) -> Value:
-        edit, edges = self._edit, self._edit.kernel.function.edges.get(join, [])[:2]
-        edit.require_own(join)
-        if not edges:
-            return join.with_inputs([join.inputs[0], *map(self.of, join.inputs[1:])])
-        twin = self._twins[join] = edit.text(edit.fresh(f"{edges[0].name}_offset"))
-        for edge in edges:
-            others = {
-                at
-                for at in edit.kernel.function.upstream([edge.value])
-                if at.op == "carried" and self._parameter in at.bases
-            }
-            if edge.block == "body" and any(at is not join and at.data is join.data for at in others):
-                raise NotApplicable(f"{edge.name} is set from another pointer that its loop changes")
-            edit.rejoin(replace(edge, name=twin.data), self.of(edge.value))
-        return twin
 
 
 def _split(edit: Rewrite, host: Function, output: Value, pending: str) -> None:

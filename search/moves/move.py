@@ -10,6 +10,18 @@ from search.moves.action import Action
 
 
 @dataclass(frozen=True)
+class Promise:
+    """Where in a profile a move is likely to pay, and so is tried before any knob. By default: on any heavy kernel."""
+
+    torch_ops: str = ""
+    """A pattern for the torch operators whose time it saves."""
+    few_programs: bool = False
+    """Only on a launch that leaves much of the card idle."""
+    short_kernels: bool = False
+    """Only where the launches are so short that their latency counts."""
+
+
+@dataclass(frozen=True)
 class Move:
     name: str
     summary: str
@@ -23,6 +35,7 @@ class Move:
     retune: bool = False
     """Whether it often pays only once the knobs are tuned again."""
     lossy: bool = False
+    promise: Promise | None = None
 
     def actions(self, source: str) -> Sequence[Action]:
         return _actions(self, source)

@@ -11,7 +11,7 @@ import ast
 from search.ir.errors import NotApplicable
 from search.ir.function import Loop
 from search.ir.kernel import Kernel
-from search.ir.legality import require_independent_programs, rewritable
+from search.ir.legality import require_independent_programs, require_no_early_start, rewritable
 from search.moves.hoist import hoist
 from search.moves.loop_settings import unpipeline_descriptor_loops
 from search.moves.structural import Choices, structural
@@ -83,6 +83,7 @@ class _Wrap:
         if any(_shares_out_tiles(kernel, loop) for loop in kernel.loops):
             raise NotApplicable("each program loops over its share of the tiles already")
         require_independent_programs(kernel)
+        require_no_early_start(kernel)
         edit.require_own(*self._ids)
         self.tile = edit.fresh("tile")
         self.counts = [edit.fresh(f"tiles_{axis}") for axis in range(max(ranks))]

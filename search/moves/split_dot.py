@@ -10,6 +10,7 @@ import ast
 
 from search.ir.errors import NotApplicable
 from search.ir.value import Value
+from search.moves.move import Promise
 from search.moves.structural import structural
 from search.rewrite.rewrite import Rewrite
 
@@ -33,7 +34,13 @@ def set_precision(edit: Rewrite, dots: list[Value], precision: str) -> None:
                 edit.replace(operands["allow_tf32"], "None")
 
 
-@structural("split_dot", "make an exact float32 product of six bfloat16 ones, on tensor cores", weight=6, retune=True)
+@structural(
+    "split_dot",
+    "make an exact float32 product of six bfloat16 ones, on tensor cores",
+    weight=6,
+    retune=True,
+    promise=Promise(),
+)
 def SPLIT_DOT(edit: Rewrite) -> None:
     if not (exact := [dot for dot in edit.kernel.editable("dot") if precision_of(dot) == "ieee"]):
         raise NotApplicable("no tl.dot asks for IEEE precision")

@@ -10,7 +10,7 @@ from search.ir.function import Loop
 from search.ir.kernel import Kernel, kernels
 from search.ir.value import Value
 from search.moves.action import Action, Argument
-from search.moves.move import Move
+from search.moves.move import Move, Promise
 from search.rewrite.lines import with_long_lines_broken, with_plain_lines
 from search.rewrite.respell import Respell
 from search.rewrite.rewrite import Rewrite
@@ -43,16 +43,20 @@ def structural(
     weight: float = 1.0,
     retune: bool = False,
     lossy: bool = False,
+    prepare: Callable[[str], str] = str,
+    promise: Promise | None = None,
 ) -> Callable[[Callable[..., None]], Move]:
     """A decorator for `rewrite(edit, target, **arguments)`, which makes its edits or raises `NotApplicable`.
 
     There is an action for each target and each choice of arguments that it takes. Without `targets` it gets none, and
-    `otherwise` is the reason where a kernel has none.
+    `otherwise` is the reason where a kernel has none. `prepare` respells the whole file first.
     """
 
     def make(rewrite: Callable[..., None]) -> Move:
-        rule = _Rule(name, rewrite, targets, otherwise, arguments or {})
-        return Move(name, summary, rule.plan, rule.take, weight, structural=True, retune=retune, lossy=lossy)
+        rule = _Rule(name, rewrite, targets, otherwise, arguments or {}, prepare)
+        return Move(
+            name, summary, rule.plan, rule.take, weight, structural=True, retune=retune, lossy=lossy, promise=promise
+        )
 
     return make
 
@@ -64,9 +68,10 @@ class _Rule:
     targets: Targets | None
     otherwise: str
     arguments: Choices | Callable[[Kernel], Choices]
+    prepare: Callable[[str], str]
 
     def plan(self, source: str) -> Iterator[Action]:
-        found, reasons, applies = kernels(with_plain_lines(source)), [], False
+        found, reasons, applies = kernels(self.prepare(with_plain_lines(source))), [], False
         for kernel in found:
             own = []
             try:
@@ -90,7 +95,7 @@ class _Rule:
 
     def take(self, source: str, action: Action) -> str:
         source, reason = with_plain_lines(source), f"the file launches no kernel called {action.kernel}"
-        for kernel in (kernel for kernel in kernels(source) if kernel.name == action.kernel):
+        for kernel in (kernel for kernel in kernels(self.prepare(source)) if kernel.name == action.kernel):
             try:
                 choices = self.arguments(kernel) if callable(self.arguments) else self.arguments
                 if [name for name, value in action.arguments if value in choices.get(name, ())] != list(choices):

@@ -13,7 +13,7 @@ class FileEdit(Editor):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.program, kernel.text)
         self.kernel = kernel
-        self._main = self
+        self._main: FileEdit = self
         self._counts: dict[str, int] = {}
         self._taken: set[str] = set()
         self._modules: dict[str, str] = {}
@@ -84,6 +84,20 @@ class FileEdit(Editor):
             self._constants[value] = self.fresh(name)
             self.define(f"{self._constants[value]} = {value}")
         return self._constants[value]
+
+    def definition(self, name: str, template: str) -> str:
+        """The name of a function, which is defined on first use. The template has `{name}`, and may name modules."""
+        if template not in self._constants:
+            paths = {"torch": ("torch",), "triton": ("triton",), "tl": ("triton.language", "tl")}
+            modules = {key: self.module(*path) for key, path in paths.items() if f"{{{key}}}" in template}
+
+            def text(name: str) -> str:
+                return template.format(name=name, **modules).replace("    ", self.unit)
+
+            if text(name) not in self._source:
+                self.define(text(name := self.fresh(name)))
+            self._constants[template] = name
+        return self._constants[template]
 
     def nested(self, header: str, body: str) -> str:
         return f"{header}\n{indented(body, self.unit)}"

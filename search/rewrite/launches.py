@@ -36,6 +36,8 @@ class LaunchEdit:
     def argument(self, name: str) -> str:
         """The source of what a parameter gets, valid just before the launch."""
         launch = self.launch
+        if name in self._variables:
+            return self._variables[name]
         if not (given := launch.argument(name)):
             raise NotApplicable(f"cannot tell what the launch on line {launch.line} passes for {name}")
         if given.keyword == "**":
@@ -52,6 +54,14 @@ class LaunchEdit:
                 self._variables[name] = self.named(self._edit.fresh(stem or name.lower()), text)
                 self.pass_value(name, self._variables[name])
         return self._variables[name]
+
+    def spell_knobs(self, value: Value) -> str:
+        """As `spell`, with a variable for each tile size that the launch has as a literal, so that the two stay one."""
+        for part in closure([value], lambda part: part.inputs):
+            given = self.launch.given(part.data.name) if part.op == "parameter" else None
+            if given and given.op == "constant":
+                self.variable(part.data.name, part.data.name)
+        return self.spell(value)
 
     def spell(self, value: Value) -> str:
         """A scalar of the kernel, as the host would write it at the launch."""

@@ -25,6 +25,12 @@ def literal(value: object) -> str:
     return f'"{value}"' if isinstance(value, str) and value.isidentifier() else repr(value)
 
 
+def spread(value: Value) -> str:
+    """The index that gives it its axes of 1, such as `[:, None]`; empty if that is not how it is made."""
+    rank = max(value.rank, max(value.data) + 1) if value.op == "expand" else 0
+    return f"[{', '.join('None' if at in value.data else ':' for at in range(rank))}]" * bool(rank)
+
+
 def printed(edit: FileEdit, value: Value, spell: Callable[[Value], str], in_kernel: bool) -> str | None:
     """None for a value that no expression gives, such as a loop's counter."""
 
@@ -61,8 +67,7 @@ def printed(edit: FileEdit, value: Value, spell: Callable[[Value], str], in_kern
                 else f"{part(inputs[0])}.stride({spell(inputs[1])})"
             )
         case "expand":
-            rank = max(value.rank, max(value.data) + 1)
-            return f"{part(inputs[0])}[{', '.join('None' if at in value.data else ':' for at in range(rank))}]"
+            return part(inputs[0]) + spread(value)
         case "call":
             return f"{part(inputs[0])}({_arguments(value.names[1:], list(map(spell, inputs[1:])))})"
         case "cdiv" if not in_kernel:

@@ -5,7 +5,7 @@ import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 
 from search.ir.conditions import Condition
 from search.ir.errors import NotApplicable
@@ -38,6 +38,7 @@ class Rewrite(FileEdit):
         self._updates: dict[ast.AugAssign, str] = {}
         self._otherwise: dict[ast.stmt, None] = {}
         self._next: list[Callable[[Rewrite], object]] = []
+        self._last: list[Callable[[str], str]] = []
         self._untidy: set[Kernel] = set()
 
     def within(self, kernel: Kernel) -> "Rewrite":
@@ -45,6 +46,11 @@ class Rewrite(FileEdit):
         other = copy.copy(self)
         other.kernel = kernel
         return other
+
+    def importing_into(self, main: FileEdit) -> "Rewrite":
+        """For text that is to be a copy of the kernel's in the `main` edit, whose names it shares."""
+        self._main, self._taken = main, main._taken
+        return self
 
     # Values as source.
 
@@ -234,6 +240,10 @@ class Rewrite(FileEdit):
         """Afterwards do this to the new kernel, if it applies."""
         self._next.append(step)
 
+    def finally_(self, step: Callable[[str], str]) -> None:
+        """Do this to the whole file at the very end."""
+        self._last.append(step)
+
     def close(self) -> tuple[Condition[str], ...]:
         """Write the guards. Returns their conditions, in terms of the kernel's parameters."""
         if self.conditions:
@@ -251,4 +261,4 @@ class Rewrite(FileEdit):
             with suppress(NotApplicable, Respell):
                 step(edit := Rewrite(self.kernel.again(source)))
                 source = edit.finished()
-        return source
+        return reduce(lambda text, step: step(text), self._last, source)

@@ -4,6 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
+from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
 from search.ir.value import Value
 from search.source.program import Program, argument
@@ -30,6 +31,7 @@ def counts(kernel: Kernel) -> Iterator[Count]:
     for clipped in function.written("minimum"):
         if kernel.follows(clipped, "program_id") and not kernel.follows(clipped, "arange", "load"):
             yield from ((size.data.name, size.data.node, _POWERS) for size in _run_lengths(clipped))
+    yield from ((size.data.name, size.data.node, _POWERS[1:]) for size in _parts(kernel))
     for launch in kernel.launches:
         for node in program.reach(launch.written.grid):
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
@@ -43,6 +45,17 @@ def _run_lengths(clipped: Value) -> list[Value]:
     sizes = [other for part, other in clipped.pairs() if part.op == "sub"]
     sizes += [size for part in clipped.inputs if part.op == "mul" for count, size in part.pairs() if count.op == "add"]
     return [size for size in sizes if size.op == "parameter" and size.is_static]
+
+
+def _parts(kernel: Kernel) -> list[Value]:
+    """In `share = cdiv(n, TILE * PARTS)`, where the grid's last axis is `PARTS` and says whose share a loop takes."""
+    bounds = kernel.function.upstream(bound for loop in kernel.loops for bound in loop.bounds)
+    divisors = (part for at in bounds if at.op in ("floordiv", "cdiv") for part in (at.inputs[1], *at.inputs[1].inputs))
+    sizes = [at for at in dict.fromkeys(divisors) if at.op == "parameter" and at.is_static]
+    try:
+        return [at for at in sizes if any(own.grid[1:][-1:] == (own.given(at.data.name),) for own in kernel.launches)]
+    except NotApplicable:
+        return []
 
 
 def _held(program: Program, value: ast.expr, name: str, choices: tuple[int, ...]) -> Count:

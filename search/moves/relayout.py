@@ -1,0 +1,145 @@
+"""Give an operand the layout that its reader is fastest on, by a copy that the host makes in each call.
+
+    kernel[grid](a, b, ..., b.stride(0), b.stride(1))   ->   b_laid = b.movedim(0, -1).contiguous().movedim(-1, 0)
+                                                             kernel[grid](a, b_laid, ..., b_laid.stride(0), ...)
+
+Hopper's TF32 and fp8 products need both operands K-major, and cuDNN converts to channels-last and back around a
+convolution. Valid for a tensor that kernels only load from, by its strides or as the rows of a matrix.
+"""
+
+import ast
+from collections.abc import Callable
+from functools import partial
+
+from search.ir.buffers import Buffer, convolutions, operator_of
+from search.ir.errors import NotApplicable
+from search.ir.function import Function
+from search.ir.index import is_lane
+from search.ir.kernel import Kernel
+from search.ir.legality import disturber
+from search.ir.polynomial import Polynomial
+from search.ir.readers import loads_through, require_any_strides, require_strided, stride_axes
+from search.ir.value import Value
+from search.moves.move import Promise
+from search.moves.structural import structural
+from search.rewrite.editor import bracket
+from search.rewrite.rewrite import Rewrite
+
+_CHANNELS_LAST = '''\
+def {name}(x):
+    """cuDNN then reads and writes this layout as it is."""
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)'''
+_TURNED = '''\
+def {name}(matrix, columns):
+    """Its rows of so many elements, stored column by column. Also how many rows there are."""
+    rows = matrix.numel() // max(columns, 1)
+    return matrix.as_strided((columns, rows), (1, columns)).contiguous(), rows'''
+
+
+def _targets(kernel: Kernel) -> dict[str, Callable[[Rewrite], None]]:
+    found: dict[str, Callable[[Rewrite], None]] = {}
+    for dot in kernel.values("dot"):
+        for side in (0, 1):
+            if summed := _summed_axis(dot.inputs[side], side):
+                for tensor in kernel.tensors(summed[0]["pointer"]):
+                    found.setdefault(tensor.data.name, partial(_operand, tensor, *summed))
+    for number, (host, call) in enumerate(convolutions(kernel.graph), 1):
+        found[f"convolution {number}"] = partial(_around_convolution, host, call)
+    return found
+
+
+def _summed_axis(tile: Value, axis: int) -> tuple[Value, int] | None:
+    """The load behind an operand, and its axis, from the right, along which the product sums."""
+    if tile.op in ("cast", "trans") and tile.rank == 2:
+        return _summed_axis(tile.inputs[0], axis ^ (tile.op == "trans"))
+    return (tile, axis) if tile.op == "load" and tile.rank == 2 else None
+
+
+@structural(
+    "relayout",
+    "copy an operand to the layout that a product or a convolution is fastest on",
+    targets=_targets,
+    otherwise="no tl.dot takes a loaded tile, and the host calls no convolution",
+    weight=6,
+    retune=True,
+    promise=Promise(),
+)
+def RELAYOUT(edit: Rewrite, change: Callable[[Rewrite], None]) -> None:
+    change(edit)
+
+
+def _operand(tensor: Value, load: Value, axis: int, edit: Rewrite) -> None:
+    kernel, name = edit.kernel, tensor.data.name
+    loads = loads_through(kernel, tensor)
+    if any(disturber(kernel, at, (0, len(kernel.function.trace))) for at in loads):
+        raise NotApplicable(f"{kernel.name} may write what it reads through {name}")
+    address, _ = kernel.index.unwrapped(kernel.index.of(load["pointer"]))
+    steps = [address.coefficient(at).atom for at in address.atoms if at.op == "laid" and at.data == (axis,)]
+    if not any(steps) or any(
+        is_lane(at) and at.data == (axis,) and not address.coefficient(at).atoms for at in address.atoms
+    ):
+        raise NotApplicable(f"{name} is K-major already, or has no stride along K")
+    if all(stride_axes(launch, kernel, tensor).keys() & set(steps) for launch in kernel.launches):
+        _by_strides(edit, tensor, list(filter(None, steps)))
+    else:
+        _as_matrix(edit, tensor, loads, next(filter(None, steps)))
+
+
+def _by_strides(edit: Rewrite, tensor: Value, steps: list[Value]) -> None:
+    kernel, name = edit.kernel, tensor.data.name
+    for launch in edit.launches():
+        axes, given = stride_axes(launch.launch, kernel, tensor), launch.launch.given(name)
+        require_strided(kernel, tensor, axes)
+        # Of several axes that a convolution sums over, the channels come first.
+        inner, origin = min(axes[at] or 0 for at in steps if at in axes), given and operator_of(given)
+        is_last = inner == max(at or 0 for at in axes.values()) and not (
+            origin and origin.name in ("t", "T", "transpose", "permute")
+        )
+        if is_last or (origin and origin.name == "movedim"):
+            raise NotApplicable(f"{name} is K-major already")
+        laid = edit.fresh(f"{name.removesuffix('_ptr')}_laid")
+        launch.before(
+            f"{laid} = {bracket(launch.argument(name))}.movedim({inner}, -1).contiguous().movedim(-1, {inner})"
+        )
+        launch.pass_value(name, laid)
+        for parameter, axis in axes.items():
+            launch.pass_value(parameter.data.name, f"{laid}.stride({axis})")
+
+
+def _as_matrix(edit: Rewrite, tensor: Value, loads: list[Value], pitch: Value) -> None:
+    kernel, index, name, rows = edit.kernel, edit.kernel.index, tensor.data.name, edit.fresh("rows")
+    for load in loads:
+        offset = index.of(load["pointer"]) - Polynomial.of(tensor)
+        row = offset.coefficient(pitch)
+        column = offset - row * Polynomial.of(pitch)
+        conditions = (index.conditions(load["mask"]) if "mask" in load.names else []) or []
+        beyond, (opened, wrapped) = column - Polynomial.of(pitch), index.unwrapped(column)
+        if pitch.op != "parameter" or not (beyond in conditions or wrapped == [opened - Polynomial.of(pitch)]):
+            raise NotApplicable(f"line {kernel.function.line(load)} does not keep within the rows of {name}")
+        edit.set_operand(load, "pointer", tensor + index.value(column) * edit.text(rows) + index.value(row))
+    edit.add_parameter(rows)
+    edit.leaves_dead_code()
+    for launch in edit.launches():
+        laid, helper = edit.fresh(f"{name.removesuffix('_ptr')}_laid"), edit.definition("by_columns", _TURNED)
+        launch.before(f"{laid}, {rows} = {helper}({launch.argument(name)}, {launch.argument(pitch.data.name)})")
+        launch.pass_value(name, laid)
+        launch.pass_value(rows, rows)
+
+
+def _around_convolution(host: Function, output: Value, edit: Rewrite) -> None:
+    (call,), given = host.places[output], output.inputs[1]
+    assert isinstance(call, ast.Call)
+    buffer = Buffer(edit.kernel.graph, host, output)
+    if (
+        given.op == "call"
+        and given.inputs[0].op == "function"
+        and given.inputs[0].data.name.startswith("channels_last")
+    ):
+        raise NotApplicable(f"the convolution on line {call.lineno} gets channels last already")
+    require_any_strides(edit.kernel, buffer, "the convolution", allowed={"contiguous"})
+    first = [*call.args, *(at.value for at in call.keywords)][0]
+    edit.replace(first, f"{edit.definition('channels_last', _CHANNELS_LAST)}({edit.of(first)})")
+    for function, copy in buffer.asked.get("contiguous", ()):
+        for node in function.places[copy]:
+            assert isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+            edit.replace(node, edit.of(node.func.value))

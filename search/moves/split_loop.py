@@ -1,0 +1,99 @@
+"""Run the iterations whose mask is all true in a loop of their own, without it.
+
+    for n in range(0, stop, BN):                      for n in range(0, whole, BN): ...
+        s = tl.where(rows >= n + cols, s, -inf)  ->   for n in range(whole, stop, BN):
+                                                          s = tl.where(rows >= n + cols, s, -inf)
+
+A causal mask cuts only the tiles on the diagonal. Always valid: the kernel computes where the tests begin to fail.
+"""
+
+from functools import reduce
+
+from search.ir.errors import NotApplicable
+from search.ir.function import Loop
+from search.ir.index import is_lane
+from search.ir.kernel import Kernel
+from search.ir.legality import is_invariant
+from search.ir.polynomial import ONE, Polynomial
+from search.ir.value import Value
+from search.moves.move import Promise
+from search.moves.structural import labelled, structural
+from search.rewrite.rewrite import Rewrite
+
+
+def _loops(kernel: Kernel) -> dict[str, Loop]:
+    return labelled(kernel, (at for at in kernel.loops if at.kind == "range" and not at.inner))
+
+
+@structural(
+    "split_loop",
+    "run a causal loop's unmasked tiles without their mask",
+    targets=_loops,
+    otherwise="the kernel has no loop",
+    weight=6,
+    promise=Promise(),
+)
+def SPLIT_LOOP(edit: Rewrite, loop: Loop) -> None:
+    kernel, index = edit.kernel, edit.kernel.index
+    found = {test: own for test in kernel.editable("lt", "le", within=loop) if (own := _clear_for(kernel, loop, test))}
+    is_causal = any(sum(map(is_lane, (index.comparison(test) or ONE).atoms)) > 1 for test in found)
+    if (
+        not is_causal
+        or (loop.bounds[2].integer or 1) < 0
+        or any(at.op == "maximum" for at in kernel.function.upstream(loop.bounds[:1]))
+    ):
+        raise NotApplicable(f"the loop on line {loop.line} has no mask of rows against its own columns left")
+    edit.require_own(loop, *found)
+    start, stop, step = loop.bounds
+    counts = dict.fromkeys(index.value(room + rate - ONE) // index.value(rate) for _, room, rate in found.values())
+    count = reduce(lambda a, b: a.then("minimum", b), counts).then("maximum", 0)
+    whole, clear = edit.fresh("whole"), Rewrite(kernel).importing_into(edit)
+    reached = count * step if start.literal == 0 else start + count * step
+    edit.before(loop.node, f"{whole} = {edit.spell(reached, loop.node)}")
+    clear.substitute(_without(kernel, {test: truth for test, (truth, _, _) in found.items()}))
+    _set_bounds(clear, loop, start, edit.text(whole).then("minimum", stop))
+    _set_bounds(edit, loop, edit.text(whole), stop)
+    edit.before(loop.node, clear.statement(loop.node))
+    edit.leaves_dead_code()
+
+
+def _clear_for(kernel: Kernel, loop: Loop, test: Value) -> tuple[bool, Polynomial, Polynomial] | None:
+    """What the test is in every lane as long as `iteration * rate < room`, with those two."""
+    index, difference = kernel.index, kernel.index.comparison(test)
+    if not (test.shape and difference and all(at.dtype.is_index for at in test.inputs)):
+        return None
+    truth = all(factor > 0 for factor in difference.coefficient(loop.iteration).terms.values())
+    if not truth and not all(at.op == "where" and at.inputs[1].shape == () for at in kernel.users(test)):
+        return None
+    difference = difference if truth else Polynomial() - difference - ONE
+    rate = difference.coefficient(loop.iteration)
+    most = difference - rate * Polynomial.of(loop.iteration)
+    for lane in filter(is_lane, difference.atoms):
+        factor = most.coefficient(lane)
+        most = most - factor * Polynomial.of(lane) + (index.size(lane) - ONE if factor == ONE else Polynomial())
+        if factor not in (ONE, Polynomial.of(-1)):
+            return None
+    is_rising = rate and all(factor > 0 for factor in rate.terms.values()) and all(at.is_static for at in rate.atoms)
+    is_known = all(at.op != "laid" and is_invariant(kernel, at, loop) for at in most.atoms)
+    return (truth, Polynomial() - most, rate) if is_rising and is_known else None
+
+
+def _without(kernel: Kernel, known: dict[Value, bool]) -> dict[Value, Value]:
+    """Triton folds whatever else reads a test that has become a constant."""
+    table, changes = kernel.table, {}
+    int1 = table.make("import", data="triton.language.int1")
+    for test, truth in list(known.items()):
+        changes[test] = table.make("tuple", *test.shape or ()).then("full", table.constant(truth), int1)
+    for value in kernel.editable("and", "where"):
+        if value.op == "and" and all(known.get(at) for at in value.inputs):
+            known[value] = True
+        elif value.op == "where" and value.inputs[0] in known:
+            kept = value.inputs[2 - known[value.inputs[0]]]
+            changes |= {value: kept} if (kept.shape, kept.dtype) == (value.shape, value.dtype) else {}
+    return changes
+
+
+def _set_bounds(edit: Rewrite, loop: Loop, start: Value, stop: Value) -> None:
+    bounds = [edit.spell(at, loop.node) for at in (start, stop, loop.bounds[2])]
+    settings = [edit.of(at) for at in loop.header.keywords if at.arg != "step"]
+    edit.replace(loop.header, f"{edit.of(loop.header.func)}({', '.join([*bounds, *settings])})")

@@ -1,0 +1,166 @@
+"""Moves over a whole program: between its launches, and across its loops."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from harness import Harness
+from harness.client.admission import fit_to_seed
+from harness.values.verdict import Launch, Status
+from search.evolve.promise import Promises
+from search.moves import MOVES
+from search.record.trial import Trial
+from search.sites.sites import knob_values, sites, with_knobs
+from tests.gallery.case import edited
+from tests.programs import PROGRAMS
+
+MOVE = {move.name: move for move in MOVES}
+DEVICES = [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)]
+# A program, the moves with their first arguments, and then the launches and torch's operators that one call makes.
+CASES = [
+    ("linear, swish", "fuse_kernels:epilogue", 1, {"clone"}),
+    ("linear, swish", "fuse_kernels:epilogue drop_copy split_k:4", 2, set()),
+    ("swish, linear", "fuse_kernels:loads", 1, {"clone"}),
+    ("linear, softmax", "fuse_kernels:epilogue", 1, {"clone"}),
+    ("narrow linear, softmax", "fuse_kernels:epilogue", 2, {"clone"}),
+    ("linear, pool", "fuse_kernels:partials", 2, {"clone"}),
+    ("linear, norm", "fuse_kernels:partials dependent_launch", 2, {"clone"}),
+    ("linear, norm", "one_pass", 2, {"clone"}),
+    ("linear, torch", "fuse_torch", 1, {"clone"}),
+    ("torch, softmax", "fuse_torch", 1, set()),
+    ("linear in float16", "hoist_cast relayout", 1, {"clone", "_to_copy"}),
+    ("linear without strides", "relayout", 1, {"clone"}),
+    ("convolution, minimum", "relayout", 1, {"convolution", "clone"}),
+    ("linear by broadcasting", "dot_tiles:bf16x6", 1, {"clone"}),
+    ("outer products", "dot_tiles:ieee split_k:4", 2, set()),
+    ("nested outer products", "dot_tiles:ieee", 1, set()),
+    ("logsumexp", "one_pass", 1, set()),
+    ("causal attention", "split_loop", 1, set()),
+    ("causal attention", "split_k:16", 2, set()),
+]
+
+
+def moved(source, moves):
+    for name, _, argument in (word.partition(":") for word in moves.split()):
+        actions = [at for at in MOVE[name].actions(source) if argument in ("", *(str(v) for _, v in at.arguments))]
+        assert actions, MOVE[name].why_not(source)
+        source = MOVE[name].take(source, actions[0])
+    return source
+
+
+def with_other_tiles(source):
+    """Host code that a move wrote from a tile's size has to follow that knob."""
+    tiles = [site for site in sites(source) if site.kind == "tile" and site.choices and site.value in (16, 32)]
+    return with_knobs(source, {site.key: 48 - site.value for site in tiles if not site.covers and site.name != "D"})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("name", "moves", "launches", "operators"), CASES, ids=[f"{at[0]}: {at[1]}" for at in CASES])
+def test_a_moved_program_is_right_with_any_tiles_and_does_less(name, moves, launches, operators, device):
+    program = PROGRAMS[name]
+    source = moved(program.source, moves)
+
+    async def judged():
+        with Harness(program.task, device) as harness:
+            assert await harness.start() is None
+            await fit_to_seed(harness, program.source)
+            shape = harness.survey.timed_shapes[0]
+            build, other = await harness.build(source, shape), await harness.build(with_other_tiles(source), shape)
+            return build, await harness.gate(source), await harness.trial(with_other_tiles(source), shape, other)
+
+    build, *verdicts = asyncio.run(judged())
+    assert [verdict.reason for verdict in verdicts if not verdict.ok] == []
+    assert (len(build.launches), {at.kernel for at in build.torch_ops}) == (launches, operators)
+
+
+def test_a_fused_kernel_keeps_the_comments_and_drops_the_buffer_and_both_old_kernels():
+    source = moved(PROGRAMS["linear, swish"].source, "fuse_kernels:epilogue")
+    assert "# The bias is added once." in source
+    assert (source.count("@triton.jit"), source.count("tl.store"), source.count("torch.empty")) == (1, 1, 1)
+
+
+def test_a_tensor_that_is_only_pooled_is_no_longer_stored():
+    source = moved(PROGRAMS["linear, pool"].source, "fuse_kernels:partials")
+    assert "tl.store(y_ptr + rows" not in source
+    assert "tl.store(y_ptr + rows" in moved(PROGRAMS["linear, norm"].source, "fuse_kernels:partials")
+
+
+def test_a_tensor_that_is_returned_too_is_still_stored():
+    body = "y = linear(x, self.fc)\nreturn swish(y, self.shift), y"
+    assert moved(replace(PROGRAMS["linear, swish"], body=body).source, "fuse_kernels:epilogue").count("tl.store") == 2
+
+
+def test_the_number_of_parts_is_a_knob():
+    assert 4 in [
+        value for key, value in knob_values(moved(PROGRAMS["linear"].source, "split_k:4")).items() if "PARTS" in key
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "move", "old", "new", "reason"),
+    [
+        ("linear, swish", "fuse_kernels", "y = torch.empty((M", "y = torch.zeros((M", "reads no new tensor"),
+        ("linear, swish", "fuse_kernels", "    x = x.contiguous()\n", "    x.mul_(2)\n", "may touch a tensor"),
+        ("linear, swish", "fuse_kernels", "    x = x.contiguous()\n", "    shift = x.sum(0)\n", "may touch a tensor"),
+        ("linear, swish", "fuse_kernels", "tl.load(shift + at % width", "tl.load(src + at % width", "strided array"),
+        ("linear, swish", "fuse_kernels", "tl.store(dst + at,", "tl.atomic_add(dst + at,", "atomic"),
+        ("linear, swish", "fuse_kernels", "tl.store(y_ptr", "tl.atomic_add(y_ptr", "reads no new tensor"),
+        ("linear, torch", "fuse_torch", "y + self.shift, 0.1)", "y + y.sum(), 0.1)", "no elementwise operator"),
+        (
+            "linear, torch",
+            "fuse_torch",
+            "y = F.leaky_relu(y + self.shift, 0.1)",
+            "x += y\n        y = x",
+            "no elementwise",
+        ),
+        ("linear, torch", "fuse_torch", "tl.store(y_ptr", "tl.atomic_add(y_ptr", "does more with y_ptr"),
+        ("torch, softmax", "fuse_torch", "x.clamp(min=-1.0) * self.shift", "x.clamp_(min=-1.0)", "no elementwise"),
+        ("linear", "split_k", "acc += tl.dot(", "acc = acc * 0.5 + tl.dot(", "acc is no float32 sum"),
+        ("causal attention", "split_k", "p, k, acc * shrink[:, None]", "p * p, k, acc * shrink[:, None]", "acc is no"),
+        ("linear in float16", "hoist_cast", ".to(tl.float16), b.to(tl.float16)", ", b", "no tensor is only"),
+        ("linear without strides", "relayout", " & (cols[None, :] < N), 0.0)", ", 0.0)", "K-major already"),
+        ("logsumexp", "one_pass", "tl.exp(x - top[:, None])", "tl.exp(2 * (x - top[:, None]))", "no sum of exp"),
+        ("linear, norm", "one_pass", "0.0) - mean, 0.0)", "0.0) * 2 - mean, 0.0)", "no sum of squared"),
+        ("linear, norm", "one_pass", "x = tl.where(cols < n,", "x = tl.where(cols < n - 8,", "no sum of squared"),
+        ("outer products", "dot_tiles", "tl.zeros((BM, BN), tl.float32)", "tl.zeros((BM, BN), tl.int32)", "float32"),
+        ("causal attention", "split_loop", "> rows[:, None]", "> rows[:, None] * rows[:, None]", "no mask of rows"),
+    ],
+)
+def test_a_move_that_would_change_the_answer_is_refused(name, move, old, new, reason):
+    assert MOVE[move].actions(PROGRAMS[name].source)
+    assert reason in MOVE[move].why_not(edited(PROGRAMS[name].source, old, new))
+
+
+def leader(name, launches, torch_ops=()):
+    trial = Trial(0, (), 0, "seed", (1,), PROGRAMS[name].source, "", Status.OK, leader=True)
+    return replace(trial, launches=launches, torch_ops=torch_ops)
+
+
+def promised(trial):
+    promises = Promises(MOVES)
+    promises.follow(trial, ())
+    return [at.move for at in iter(lambda: promises.next((1,)), None)]
+
+
+def test_the_profile_decides_which_structure_is_tried_first():
+    full, idle = (Launch("linear_kernel", latency_us=100, programs_per_sm=fill) for fill in (30, 0.1))
+    assert promised(leader("linear", (full,), (Launch("clone", latency_us=9000),))) == ["drop_copy"]
+    assert "drop_copy" not in promised(leader("linear", (full,), (Launch("clone", latency_us=1),)))
+    assert ("split_k" in promised(leader("linear", (idle,))), "split_k" in promised(leader("linear", (full,)))) == (
+        True,
+        False,
+    )
+
+
+def test_a_writer_that_reduces_is_not_done_again_at_each_load():
+    source = replace(PROGRAMS["linear, softmax"], body="return linear(softmax(x), self.fc)").source
+    assert "loads" not in [dict(at.arguments)["into"] for at in MOVE["fuse_kernels"].actions(source)]
+    assert MOVE["fuse_kernels"].actions(edited(source, "e / tl.sum(e, 0)", "x * x").replace(" - tl.max(x, 0)", ""))
+
+
+def test_nothing_is_moved_ahead_of_the_wait_for_the_kernel_before():
+    source = moved(PROGRAMS["linear, norm"].source, "dependent_launch")
+    for name in ("persistent", "tile_run", "descriptors"):
+        assert MOVE[name].actions(PROGRAMS["linear, norm"].source)
+        assert "may start before" in MOVE[name].why_not(source)
