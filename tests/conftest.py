@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.workers.environment import has_cuda_driver
+from search.profiles.settings import Settings
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -14,6 +15,15 @@ settings.load_profile("quick")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_cuda_driver():
         pytest.skip("needs a CUDA card")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_drafts(request):
+    """As in `tests.support.start`, for the runs that a test makes in its own process."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(request.module, "WANTS_DRAFTS", False):
+            patch.setattr(Settings, "drafts_beside_seed", False)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

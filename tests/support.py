@@ -35,7 +35,9 @@ SAVED = {
 """How people save a file: each gives the bytes for a text."""
 
 
-def start(*arguments, **options):
+def start(*arguments, drafts=False, **options):
+    """Inductor takes seconds over a draft, so a run gets none unless its test is about them."""
+    arguments = ("run", "--no-draft", *arguments[1:]) if arguments[:1] == ("run",) and not drafts else arguments
     options = {"cwd": ROOT, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
     return subprocess.Popen([sys.executable, "-m", "search", *map(str, arguments)], **options)
 

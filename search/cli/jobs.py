@@ -9,6 +9,7 @@ from harness import Task, UsageError, fast_p, load_task
 from harness.source.text import read_source
 from harness.values.leniency import Leniency
 from harness.values.ranges import parse_range
+from search.draft.frames import NO_KERNEL
 
 _FAST_P = (0, 0.5, 1, 1.5, 2)
 
@@ -38,7 +39,7 @@ def jobs(
     if kernels and len(kernels) != len(tasks):
         raise UsageError("a kernel file is for one task; give --kernel once for each, in order, or give it a folder")
     if not kernels and not needs_seed:
-        return [Job(task, task.seed or "# No kernel yet.\n", Path(task.seed_path)) for task in tasks]
+        return [Job(task, task.seed or NO_KERNEL, Path(task.seed_path)) for task in tasks]
     if not kernels and (bare := next((name for name, task in zip(names, tasks, strict=True) if task.seed is None), "")):
         raise UsageError(f"{bare} has no kernel.py of its own; pass --kernel FILE")
     paths = kernels or [Path(task.seed_path) for task in tasks]

@@ -43,6 +43,7 @@ def run(
     seed: Annotated[int, typer.Option(help="The random seed. The kernel to start from is --kernel.")] = 0,
     sampler: Annotated[str, typer.Option(help=f"How to choose candidates: {', '.join(SAMPLERS)}.")] = "evolve",
     knobs_only: Annotated[bool, typer.Option("--knobs-only", help="Leave the kernel's structure alone.")] = False,
+    no_draft: Annotated[bool, typer.Option("--no-draft", help="Take no draft of the reference from Inductor.")] = False,
     lossy: options.Lossy = False,
     json: options.Json = False,
     tolerance: options.Tolerance = None,
@@ -79,6 +80,7 @@ def run(
     flags: dict[str, Any] = {"trials": trials, "time": time, "device": device, "target": target, "timeout": timeout}
     flags |= {"seed": seed, "sampler": sampler, "knobs_only": knobs_only, "allow_lossy": lossy, "priors": priors}
     flags |= {"entry": entry, "shapes": shapes, "tolerance": tolerance, "waive": waive, "warm_start": warm_start}
+    flags |= {"no_draft": no_draft}
     loaded = load_profile(profile) if profile else Profile()
     settings = normalised(flags | {name: value for name, value in loaded.run.items() if not _is_given(context, name)})
     client = agents.client(agent, model, base_url, agent_rate)
@@ -87,7 +89,8 @@ def run(
     common = replace(common, gpus=() if gpus is None else chosen_cards(gpus), cluster=cluster, storage=storage)
     names = [*(tasks or ()), *(built_in_tasks() if every else ())]
     leniency = Leniency.of(common.tolerance, common.waive)
-    work = jobs(list(dict.fromkeys(names)), kernel or (), common.entry, common.shapes, leniency, needs_seed=not client)
+    needs_seed = common.no_draft and not client
+    work = jobs(list(dict.fromkeys(names)), kernel or (), common.entry, common.shapes, leniency, needs_seed)
     _require_usable([job.task.name for job in work])
     several, summaries = every or len(names) > 1, []
     for job in work:

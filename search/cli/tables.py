@@ -19,6 +19,20 @@ _STOPPED = {
     "converged": "the gains ended",
     "interrupted": "interrupted; the same command resumes",
 }
+_TIMED_HEADINGS = (
+    "shape",
+    "seed",
+    "best",
+    "gain",
+    "torch eager",
+    "torch.compile",
+    "ceiling",
+    "of ceiling",
+    "best µs",
+    "spread",
+)
+# `torch.compile` is not timed in turns with the winner, so a smaller lead may be the card's drift.
+_CLEAR_LEAD = 1.02
 _UNTIMED = "Nothing was timed: there is no GPU in use. Estimates come from a static model."
 
 
@@ -75,8 +89,9 @@ def print_summary(summary: Summary, to_stderr: bool) -> None:
         return
     if summary.timed:
         out.print(f"{summary.task} on {summary.device}, in {summary.metric}")
-        headings = ("shape", "seed", "best", "gain", "torch eager", "ceiling", "of ceiling", "best µs", "spread")
-        out.print(table(headings, map(_timed_row, summary.shapes)))
+        out.print(table(_TIMED_HEADINGS, map(_timed_row, summary.shapes)))
+        for line in filter(None, map(_behind_torch, summary.shapes)):
+            out.print(line, soft_wrap=True)
     elif summary.shapes:
         rows = [
             (shape_name(s.shape), number(s.seed.estimate), number(s.best.estimate), s.trial) for s in summary.shapes
@@ -106,9 +121,8 @@ def number(value: float | None) -> str:
 
 
 def _timed_row(standing: Standing) -> Sequence[str]:
-    seed, best, eager, ceiling = (
-        f.throughput if f else None for f in (standing.seed, standing.best, standing.eager, standing.ceiling)
-    )
+    columns = standing.seed, standing.best, standing.eager, standing.compiled, standing.ceiling
+    seed, best, eager, compiled, ceiling = (figures.throughput if figures else None for figures in columns)
     gain = f"{best / seed:.2f}×" if best and seed else "-"
     share = f"{best / ceiling:.3f}" if best and ceiling else "-"
     latency, spread = number(standing.best.latency_us), _spread(standing.best)
@@ -118,11 +132,22 @@ def _timed_row(standing: Standing) -> Sequence[str]:
         number(best),
         gain,
         number(eager),
+        number(compiled),
         number(ceiling),
         share,
         latency,
         spread,
     )
+
+
+def _behind_torch(standing: Standing) -> str:
+    rivals = {"torch eager": standing.eager, "torch.compile": standing.compiled}
+    times = {name: figures.latency_us for name, figures in rivals.items() if figures and figures.latency_us}
+    name, best_us = min(times, key=times.__getitem__, default=""), standing.best.latency_us
+    if not (name and best_us and best_us > _CLEAR_LEAD * times[name]):
+        return ""
+    lead = f"{best_us / times[name]:.2f}× as fast as best.py"
+    return f"{name} is still faster on {shape_name(standing.shape)}: {number(times[name])} µs, {lead}."
 
 
 def _spread(figures: Figures) -> str:

@@ -37,7 +37,7 @@ class Unconfirmed(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class Sketch:
     """An export that gives every call to one winner."""
 
     route: Route
@@ -59,8 +59,8 @@ class Examiner:
         self._asked: set[Shape] = set()
         self._traces: dict[tuple[str, Shape], Trace | None] = {}
         self._comparisons: dict[tuple[str, Probe], Comparison] = {}
-        self._drafts: dict[str, Draft] = {}
-        self._passes: dict[tuple[Draft, Shape], bool] = {}
+        self._sketches: dict[str, Sketch] = {}
+        self._passes: dict[tuple[Sketch, Shape], bool] = {}
 
     async def start(self, axes: Sequence[int] = ()) -> str:
         """Returns why no winner can be guarded, if none can. `axes` are those that may vary."""
@@ -90,7 +90,7 @@ class Examiner:
             self._traces |= {(source, probe.shape): found.get(probe) for probe in new}
         return {shape: trace for shape in calls if (trace := self._traces[source, shape]) and trace.digest}
 
-    async def draft(self, source: str, trial: Trial) -> Draft:
+    async def sketch(self, source: str, trial: Trial) -> Sketch:
         call, attributes = self.known[self.like], {}
         if call.attributes and not isinstance(
             own := await self.harness.signatures(source, self.like, [self.like]), Verdict
@@ -98,7 +98,7 @@ class Examiner:
             for name, values in own[self.like].attributes.items():
                 attributes[name] = dict(values.items() - call.attributes.get(name, {}).items())
         route = Route(source, Domain({self.like: call}), trial.trial, attributes)
-        return self._drafts.setdefault(source, Draft(route, compose(self.seed, [route], self.entry, None)))
+        return self._sketches.setdefault(source, Sketch(route, compose(self.seed, [route], self.entry, None)))
 
     def is_late(self) -> bool:
         """Ask only before leaving out work for that reason."""
@@ -110,11 +110,11 @@ class Examiner:
         needed = (self._moved_bytes or 2 * own) * self.known[shape].input_bytes / max(own, 1)
         return not self.is_timed or needed <= _MEMORY_SHARE * self.harness.survey.card.memory_bytes
 
-    async def costs(self, drafts: Sequence[Draft], shape: Shape, rounds: int = _ROUNDS) -> list[float | None]:
+    async def costs(self, sketches: Sequence[Sketch], shape: Shape, rounds: int = _ROUNDS) -> list[float | None]:
         """Each one's time over the seed's, or None where it is not right. Without a GPU the times are estimates."""
         if not (await self.signatures([shape]) and self.has_room_for(shape)):
-            return [None] * len(drafts)
-        sources = [self.baseline, *(draft.source for draft in drafts)]
+            return [None] * len(sketches)
+        sources = [self.baseline, *(sketch.source for sketch in sketches)]
         built = await asyncio.gather(
             *(self.harness.build_for(at, shape, self.known[shape]) for at in dict.fromkeys([*sources, self.seed]))
         )
@@ -128,39 +128,39 @@ class Examiner:
                 at: estimates[at] for at in usable if at == self.baseline or await self._is_right_untimed(at, shape)
             }
         seed_us = times.get(self.baseline)
-        return [us / seed_us if seed_us and (us := times.get(draft.source)) else None for draft in drafts]
+        return [us / seed_us if seed_us and (us := times.get(sketch.source)) else None for sketch in sketches]
 
-    async def passes(self, draft: Draft, shape: Shape, by_octave: bool = False) -> bool:
+    async def passes(self, sketch: Sketch, shape: Shape, by_octave: bool = False) -> bool:
         """Whether it is right there, no slower than the seed, and compiles again no more often.
 
         `by_octave` lets it compile once for each power of two.
         """
-        if (draft, shape) not in self._passes:
+        if (sketch, shape) not in self._passes:
             if self.is_late():
                 return False
-            passes = await self._shares_kernels(draft, shape, by_octave)
-            (cost,) = await self.costs([draft], shape) if passes else (None,)
+            passes = await self._shares_kernels(sketch, shape, by_octave)
+            (cost,) = await self.costs([sketch], shape) if passes else (None,)
             if cost and cost > _NOISE and self.is_timed:
-                (cost,) = await self.costs([draft], shape, _CAREFUL_ROUNDS)
-            self._passes[draft, shape] = bool(cost and (cost <= _NOISE or not self.is_timed))
-        return self._passes[draft, shape]
+                (cost,) = await self.costs([sketch], shape, _CAREFUL_ROUNDS)
+            self._passes[sketch, shape] = bool(cost and (cost <= _NOISE or not self.is_timed))
+        return self._passes[sketch, shape]
 
-    async def is_right(self, draft: Draft) -> bool:
+    async def is_right(self, sketch: Sketch) -> bool:
         """At the timed shape. The gate has judged the winner there, but not yet as a part of the seed's file."""
         if not (self.has_room_for(self.like) and (probe := self.probe(self.like, or_check_shape=True))):
             return True
         if self.is_timed:
             await asyncio.gather(
-                *(self.harness.build_for(at, self.like, self.known[self.like]) for at in (draft.source, self.seed))
+                *(self.harness.build_for(at, self.like, self.known[self.like]) for at in (sketch.source, self.seed))
             )
-        found = await self.comparison(draft.source, probe)
+        found = await self.comparison(sketch.source, probe)
         if found.agreement is Agreement.UNTESTED and (other := self.stand_ins.check_probe()) and not self.is_timed:
-            found = await self.comparison(draft.source, other)
+            found = await self.comparison(sketch.source, other)
         if found.timed_out:
             raise Unconfirmed(found.reason)
         return found.agreement is not Agreement.DIFFERENT
 
-    async def in_modes(self, draft: Draft, shapes: Iterable[Shape]) -> Domain | None:
+    async def in_modes(self, sketch: Sketch, shapes: Iterable[Shape]) -> Domain | None:
         """The domain between these sizes, in each mode that agrees with the seed. None if no guard would do."""
         tested = await self.signatures(shapes)
         sizes = sorted(filter(self.has_room_for, tested), key=lambda shape: tested[shape].work)
@@ -169,7 +169,7 @@ class Examiner:
         probes = [probe for shape in dict.fromkeys(sites) if (probe := self.probe(shape, or_check_shape=True))]
 
         async def agreements(**changes: object) -> set[Agreement]:
-            return {(await self.comparison(draft.source, replace(at, **changes))).agreement for at in probes}  # type: ignore[arg-type]
+            return {(await self.comparison(sketch.source, replace(at, **changes))).agreement for at in probes}  # type: ignore[arg-type]
 
         for variation in (*INTEGERS * self.harness.survey.has_integers, *[TURNS] * self.known[self.like].keeps_state):
             if Agreement.DIFFERENT in await agreements(variation=variation):
@@ -213,14 +213,14 @@ class Examiner:
             return False
         return (await self.comparison(source, probe)).agreement is Agreement.SAME
 
-    async def _shares_kernels(self, draft: Draft, shape: Shape, by_octave: bool) -> bool:
+    async def _shares_kernels(self, sketch: Sketch, shape: Shape, by_octave: bool) -> bool:
         shapes = dict.fromkeys([self.like, shape])
-        ours, theirs = await asyncio.gather(self.traces(draft.source, shapes), self.traces(self.baseline, shapes))
+        ours, theirs = await asyncio.gather(self.traces(sketch.source, shapes), self.traces(self.baseline, shapes))
         for at in (at for at in shapes if at in ours and at in theirs):
-            if draft.variants.setdefault(variants(theirs[at]), variants(ours[at])) != variants(ours[at]):
-                draft.recompiles.append(at)
+            if sketch.variants.setdefault(variants(theirs[at]), variants(ours[at])) != variants(ours[at]):
+                sketch.recompiles.append(at)
                 octave = variants(theirs[at]), *((size - 1).bit_length() for size in at)
-                if not by_octave or draft.variants.setdefault(octave, variants(ours[at])) != variants(ours[at]):
+                if not by_octave or sketch.variants.setdefault(octave, variants(ours[at])) != variants(ours[at]):
                     return False
         return True
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from harness import Figures, Harness, Status, Verdict
 from harness.source.outline import Outline, free_names, methods
+from harness.values.draft import is_draft
 from harness.values.probe import Signature
 from harness.values.ranges import Range
 from harness.values.verdict import LONG_US, Shape, shape_name
@@ -20,7 +21,7 @@ from search.export.best import compose
 from search.export.dispatch import Platform
 from search.export.domain import Domain, Route
 from search.export.file import File
-from search.export.header import domain_lines, gain_lines, seed_lines, setting_lines
+from search.export.header import DRAFTED_SEED, domain_lines, gain_lines, seed_lines, setting_lines
 from search.loop.leaders import Leaders
 from search.moves.pin_config import chooses_by_call
 from search.record.summary import Standing
@@ -192,6 +193,7 @@ class Finisher:
         gains = gain_lines([(at.shape, at.seed, at.best, at.trial) for at in served], verified, bool(routes))
         task = self._harness.task
         header = setting_lines(task, self._harness.survey) + seed_lines(task, self._leaders.cures)
+        header += [DRAFTED_SEED] * is_draft(self._seed)
         header += gains + domain_lines(_domains(routes))
         return compose(self._seed, routes, self._entry, self._platform, header)
 
@@ -227,7 +229,8 @@ def _total_work(domain: Domain) -> float:
 
 
 def _domains(routes: Sequence[Route]) -> tuple[str, ...]:
-    return tuple(f"Trial {route.trial} serves {route.domain}." for route in routes)
+    origins = ", from Inductor's draft of the reference,"
+    return tuple(f"Trial {at.trial}{origins * is_draft(at.source)} serves {at.domain}." for at in routes)
 
 
 def _is_built_alike(seed: str, source: str, entry: str) -> bool:

@@ -1,5 +1,6 @@
 """Keeps a run folder's `best.py` up to date: with each new leader, and confirmed at the end."""
 
+import math
 from dataclasses import replace
 
 from harness import Harness, Verdict
@@ -17,7 +18,7 @@ from search.record.summary import Summary
 
 PARTITION_S = 7.0
 """Sharing a range among the winners takes about this much longer than confirming them."""
-_GATES, _CALLS = 3, 100
+_GATES, _CALLS, _COMPILE_S = 3, 100, 3.0
 
 
 class Keeper:
@@ -58,11 +59,14 @@ class Keeper:
             self._written = numbers
 
     def expected_s(self) -> float:
-        """About how long `finish` takes, from what the seed's gates and calls took."""
-        firsts = self._leaders.seeds.values()
-        gates_s, calls_s = [at.gate_s for at in firsts], [1e-6 * (at.latency_us or 0) for at in firsts]
+        """About how long `finish` takes, from what the gates and calls of the seed and the leaders took."""
+        firsts, leaders = self._leaders.seeds.values(), self._leaders.best
+        gates_s = [max(at.gate_s, leaders[at.shape].gate_s) for at in firsts]
+        calls_s = [1e-6 * (at.latency_us or 0) for at in firsts]
         has_range = any(span.axes for span in self._harness.task.ranges)
-        return _GATES * sum(gates_s) + _CALLS * sum(calls_s) + PARTITION_S * has_range
+        # A winner with several kernels is compiled again for the sizes around its own.
+        compiles_s = _COMPILE_S * math.sqrt(max([0, *(len(at.launches) - 1 for at in leaders.values())]))
+        return _GATES * sum(gates_s) + _CALLS * sum(calls_s) + PARTITION_S * has_range + compiles_s
 
     async def finish(self, summary: Summary, deadline: float) -> Summary | Verdict:
         """The summary with the confirmed winners, or the verdict on a `best.py` that failed and is the seed again.

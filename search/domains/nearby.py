@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from harness.task import Survey
 from harness.values.verdict import Shape
-from search.domains.examiner import Draft, Examiner, resized
+from search.domains.examiner import Examiner, Sketch, resized
 from search.domains.relax import is_traceable, relaxed, without_fallbacks
 from search.export.domain import Route
 from search.record.trial import Trial
@@ -54,14 +54,14 @@ async def routes_around(examiner: Examiner, trial: Trial, reach: Reach) -> list[
     for axes in _subsets(reach):
         if (routes and len(axes) == len(last)) or (axes and examiner.is_late()):
             continue
-        if not (draft := await draft_for(examiner, trial, _samples(examiner.like, axes))):
+        if not (sketch := await sketch_for(examiner, trial, _samples(examiner.like, axes))):
             continue
-        sizes = await _widened(examiner, draft, axes)
-        is_covered = any(at.source == draft.route.source and at.domain.tested.keys() >= set(sizes) for at in routes)
-        if sizes and not is_covered and (route := await routed(examiner, draft, sizes)):
+        sizes = await _widened(examiner, sketch, axes)
+        is_covered = any(at.source == sketch.route.source and at.domain.tested.keys() >= set(sizes) for at in routes)
+        if sizes and not is_covered and (route := await routed(examiner, sketch, sizes)):
             routes, last = [route, *routes], axes
             is_whole = len(axes) < 2 or all(_ends(sizes, axis) == axes[axis] for axis in axes)
-            if not axes or (is_whole and await _is_as_fast(examiner, draft, trial)):
+            if not axes or (is_whole and await _is_as_fast(examiner, sketch, trial)):
                 break
     return routes
 
@@ -76,7 +76,7 @@ def _ends(shapes: Sequence[Shape], axis: int) -> tuple[int, int]:
     return min(shape[axis] for shape in shapes), max(shape[axis] for shape in shapes)
 
 
-async def draft_for(examiner: Examiner, trial: Trial, shapes: Sequence[Shape]) -> Draft | None:
+async def sketch_for(examiner: Examiner, trial: Trial, shapes: Sequence[Shape]) -> Sketch | None:
     """The winner in the form that suits these sizes. None if it is not right as a part of the seed's file."""
     source, ours = trial.source, await examiner.traces(trial.source, shapes)
     can_test = examiner.is_timed or examiner.stand_ins.exist
@@ -86,18 +86,18 @@ async def draft_for(examiner: Examiner, trial: Trial, shapes: Sequence[Shape]) -
     if len(shapes) > 1 and can_test:
         forms.insert(0, relaxed(source, ours, await examiner.traces(examiner.baseline, shapes), examiner.seed))
     for form in dict.fromkeys(forms):
-        if await examiner.is_right(draft := await examiner.draft(form, trial)):
-            return draft
+        if await examiner.is_right(sketch := await examiner.sketch(form, trial)):
+            return sketch
     return None
 
 
-async def routed(examiner: Examiner, draft: Draft, shapes: Iterable[Shape]) -> Route | None:
-    if not (domain := await examiner.in_modes(draft, shapes)):
+async def routed(examiner: Examiner, sketch: Sketch, shapes: Iterable[Shape]) -> Route | None:
+    if not (domain := await examiner.in_modes(sketch, shapes)):
         return None
     # A host value that Triton compiles in would cost `torch.compile` a graph for every size.
-    can_trace = not draft.recompiles and is_traceable(draft.route.source, examiner.seed)
+    can_trace = not sketch.recompiles and is_traceable(sketch.route.source, examiner.seed)
     is_aligned = not any(operand.misalignment for operand in domain.signature.operands)
-    return replace(draft.route, domain=replace(domain, compiled=can_trace and is_aligned))
+    return replace(sketch.route, domain=replace(domain, compiled=can_trace and is_aligned))
 
 
 def thresholds(seed: str, low: int, high: int) -> list[int]:
@@ -121,22 +121,22 @@ def _samples(like: Shape, reach: Reach) -> list[Shape]:
     return list(dict.fromkeys([like, *alone, *together]))
 
 
-async def _is_as_fast(examiner: Examiner, draft: Draft, trial: Trial) -> bool:
-    if not examiner.is_timed or draft.route.source == trial.source:
+async def _is_as_fast(examiner: Examiner, sketch: Sketch, trial: Trial) -> bool:
+    if not examiner.is_timed or sketch.route.source == trial.source:
         return True
-    race = await examiner.harness.race((draft.source, trial.source), examiner.like, _ROUNDS)
+    race = await examiner.harness.race((sketch.source, trial.source), examiner.like, _ROUNDS)
     return race.ok and (race.shapes[0].latency_us or 0) <= _AS_FAST * (race.shapes[1].latency_us or 0)
 
 
-async def _widened(examiner: Examiner, draft: Draft, reach: Reach) -> list[Shape]:
+async def _widened(examiner: Examiner, sketch: Sketch, reach: Reach) -> list[Shape]:
     """The shapes on which it passed: each axis alone, and the corners of the box. None if an axis cannot vary."""
     like = examiner.like
-    sizes = {axis: sorted(await _along(examiner, draft, axis, *ends)) for axis, ends in reach.items()}
+    sizes = {axis: sorted(await _along(examiner, sketch, axis, *ends)) for axis, ends in reach.items()}
     while all(len(own) > 1 for own in sizes.values()):
         ends = itertools.product(*((own[0], own[-1]) for own in sizes.values()))
         corners = [resized(like, dict(zip(sizes, at, strict=True))) for at in ends]
         for corner in corners:
-            if corner != like and not await examiner.passes(draft, corner):
+            if corner != like and not await examiner.passes(sketch, corner):
                 # The side that lies furthest out gives way.
                 axis = max(sizes, key=lambda at: abs(math.log(corner[at] / like[at])))
                 sizes[axis].remove(corner[axis])
@@ -147,11 +147,11 @@ async def _widened(examiner: Examiner, draft: Draft, reach: Reach) -> list[Shape
     return []
 
 
-async def _along(examiner: Examiner, draft: Draft, axis: int, low: int, high: int) -> list[int]:
+async def _along(examiner: Examiner, sketch: Sketch, axis: int, low: int, high: int) -> list[int]:
     size = examiner.like[axis]
 
     async def passes(other: int) -> bool:
-        return low <= other <= high and await examiner.passes(draft, resized(examiner.like, {axis: other}))
+        return low <= other <= high and await examiner.passes(sketch, resized(examiner.like, {axis: other}))
 
     # A seed with no mask on this axis takes only multiples of its tile, and a winner only those of its own.
     step = 1

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from harness.values.draft import is_draft
 from search.domains.finish import standings
-from search.export.header import NOTHING_TO_TUNE, seed_lines
+from search.export.header import DRAFTED_SEED, NOTHING_TO_TUNE, seed_lines
 from search.loop.loop import Loop
 from search.record.summary import Summary
 
@@ -30,6 +31,7 @@ def _seed_notes(summary: Summary, loop: Loop) -> Iterator[str]:
         return
     if loop.harness.task.leniency.own_size:
         yield "The seed is right at the problem's own size alone, so nothing was checked at another."
+    yield from [DRAFTED_SEED] * any(is_draft(seed.source) for seed in loop.leaders.seeds.values())
     yield from seed_lines(loop.harness.task, loop.leaders.cures)
     if (number := loop.openings.wrong_config) is not None and summary.verified:
         yield f"The seed's autotuner holds a config that gives wrong results: see trial {number}."

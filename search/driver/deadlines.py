@@ -1,7 +1,6 @@
 """When a run stops searching, and when it stops trying its winners at other sizes. Times are `time.monotonic`'s."""
 
 import math
-import time
 
 from harness import Harness
 from search.domains.keeper import PARTITION_S
@@ -18,12 +17,12 @@ def for_command(options: Options) -> float:
     return options.began + (options.time or math.inf)
 
 
-def for_search(options: Options, harness: Harness, ending_s: float) -> float:
-    """`ending_s` is how long the rest of the run should take."""
+def for_search(options: Options, harness: Harness, ending_s: float, began: float) -> float:
+    """`ending_s` is how long the rest of the run should take, and `began` is when the search did."""
     if options.time:
         end = for_command(options)
         # The search keeps at least half of what is left.
-        return end - min(GRACE_S + ending_s, max(end - time.monotonic(), 0) / 2)
+        return end - min(GRACE_S + ending_s, max(end - began, 0) / 2)
     # An agent may take minutes over one reply, so its cap on calls ends the run instead.
     if options.trials or options.agent:
         return math.inf

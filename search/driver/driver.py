@@ -1,7 +1,6 @@
 """One command's worth of a run: open the folder, resume, search until told to stop, and leave the results."""
 
 import asyncio
-import math
 import signal
 import socket
 import threading
@@ -21,7 +20,9 @@ from harness.source.text import inspect_source
 from harness.workers.executor import Executor
 from harness.workers.local import LocalExecutor
 from search.domains.keeper import Keeper
+from search.draft import frames
 from search.driver import deadlines, steering
+from search.driver.baseline import Baseline
 from search.driver.options import Options
 from search.driver.progress import Progress
 from search.evolve import SAMPLERS
@@ -34,6 +35,7 @@ from search.spaces.priors import steering_label
 
 if TYPE_CHECKING:
     from search.agent.proposer import Proposer
+    from search.draft.drafts import Drafts
     from search.loop.loop import Loop
     from search.loop.planting import Planter
     from search.record.mirror import Mirror
@@ -60,12 +62,14 @@ class Driver:
         self._mirror: Mirror | None = None
         self._phase = "starting"
         self._keeper: Keeper | None = None
+        self._drafts: Drafts | None = None
+        self._baseline: Baseline | None = None
+        self._awaits_draft = False
 
     async def run(self, on_signals: bool = True) -> Summary:
         """With `on_signals`, SIGINT and SIGTERM end it early, with everything written."""
         with self.folder:
-            self.folder.require_same_inputs(self.task, self.seed)
-            if (refused := inspect_source(self.seed)) and not self.options.agent:
+            if refused := self._take_seed():
                 return self._failed(refused, "the seed")
             with self.harness:
                 work = asyncio.create_task(self._work())
@@ -77,6 +81,9 @@ class Driver:
                         await asyncio.wait([work], timeout=_FLUSH_S)
                 finally:
                     work.cancel()
+                    for side in (self._drafts, self._baseline):
+                        if side:
+                            side.close()
                     await asyncio.wait([work])
                     await self.harness.executor.stop()
             if work.cancelled():
@@ -86,6 +93,24 @@ class Driver:
                     self._publish()
                 raise error
             return self._close()
+
+    def _take_seed(self) -> Verdict | None:
+        """Unless Inductor has to write it, which needs the workers."""
+        is_wanted = frames.needs_draft(self.task, self.seed) and not (self.options.agent or self.options.no_draft)
+        self._awaits_draft = is_wanted or frames.is_output_code(self.seed)
+        if not self._awaits_draft:
+            self.folder.require_same_inputs(self.task, self.seed)
+        return None if self.options.agent else inspect_source(self.seed)
+
+    async def _draft_seed(self) -> Verdict | None:
+        from search.draft.seeds import drafted_seed
+
+        self._phase = "drafting a kernel with Inductor"
+        if isinstance(seed := await drafted_seed(self.harness, self.seed, self.folder.earlier_seed()), Verdict):
+            return seed
+        self.folder.require_same_inputs(self.task, seed)
+        self.seed, self._awaits_draft, self.options = seed, False, replace(self.options, origin=None)
+        return None
 
     async def _work(self) -> None:
         starting = asyncio.create_task(self.harness.start())
@@ -105,6 +130,9 @@ class Driver:
         if broken:
             self.summary = self._failed(broken, "the seed" if self.task.examples else "the task")
             return
+        if self._awaits_draft and (refused := await self._draft_seed()):
+            self.summary = self._failed(refused, "drafting a kernel")
+            return
         options, survey = self.options, self.harness.survey
         self.folder.begin(survey, self.seed, options.origin)
         self.folder.describe(survey)
@@ -116,10 +144,15 @@ class Driver:
         self._phase = "judging the seed"
         # The GPU makes its inputs and answers while the seed compiles.
         warming = self.harness.warm_up(self.seed) if loop.has_room() else asyncio.sleep(0)
+        is_searching = loop.has_room(beyond=len(survey.timed_shapes) - len(loop.leaders.seeds))
+        if self._drafts and is_searching:
+            self._drafts.begin()
         failed, _ = await asyncio.gather(self._plant(planter), warming)
         if failed:
             self.summary = self._failed(failed, "the seed")
             return
+        if is_searching and survey.timed and survey.operators and self.task.gpus == 1:
+            self._baseline = Baseline(self.harness)
         await keeper.begin(planter.configs)
         for first in loop.leaders.seeds.values():
             # An autotuner would overrule any knob that was set under it.
@@ -127,7 +160,10 @@ class Driver:
             base = replace(first, source=planter.pinned[0]) if is_autotuned else first
             loop.openings.add(steering.first_candidates(base, loop.space, lessons, options.moves))
         self._phase = "searching"
-        stopped = await self._search(loop, deadlines.for_search(options, self.harness, keeper.expected_s()))
+        began = time.monotonic()
+        stopped = await self._search(
+            loop, lambda: deadlines.for_search(options, self.harness, keeper.expected_s(), began)
+        )
         self._phase = "confirming the winners"
         self._publish()
         ended = await keeper.finish(replace(self.summary, stopped=stopped), deadlines.for_domains(options))
@@ -135,12 +171,16 @@ class Driver:
             # A resumed run's seed may fail a check that it has never faced.
             advised = await advise(self.harness, planter.seed, ended)
             ended = self._failed(advised, "best.py, which now holds the seed instead,")
+        elif self._baseline and ended.verified:
+            self.summary = ended
+            ended = await self._baseline.added_to(ended, deadlines.for_command(options))
         self.summary = ended
 
     def _resumed(self, go_on: bool) -> tuple["Loop", "Planter"]:
         from search.agent.ledger import Ledger
         from search.agent.prompt import Briefing
         from search.agent.proposer import Proposer
+        from search.draft.drafts import Drafts
         from search.loop.loop import Loop
         from search.loop.planting import Planter
         from search.record.recorder import Recorder
@@ -160,6 +200,8 @@ class Driver:
             recorder.observers.append(self._mirror.record)
             recorder.on_flush.append(self._mirror.flush)
         planter = Planter(loop, self.seed, exactly=not options.allow_lossy)
+        if options.drafts_beside_seed and survey.operators and task.gpus == 1 and not frames.lacks_kernel(self.seed):
+            self._drafts = Drafts(loop, planter)
         recorder.resume()
         random.seed(f"{options.seed} {recorder.count}")
         return loop, planter
@@ -173,13 +215,14 @@ class Driver:
             return await planter.cure_by(self._proposer, failed, deadlines.for_command(self.options))
         return await planter.refusal(failed)
 
-    async def _search(self, loop: "Loop", deadline: float) -> str:
-        """Search, and say why it stopped."""
-        if time.monotonic() >= deadline:
+    async def _search(self, loop: "Loop", deadline: Callable[[], float]) -> str:
+        """Search, and say why it stopped. The deadline moves with the leaders."""
+        if time.monotonic() >= deadline():
             return "time"
-        search = asyncio.create_task(loop.search(self._proposer))
+        search = asyncio.create_task(loop.search(*(at for at in (self._proposer, self._drafts) if at)))
         try:
-            await asyncio.wait([search], timeout=None if deadline == math.inf else deadline - time.monotonic())
+            while not search.done() and (left := deadline() - time.monotonic()) > 0:
+                await asyncio.wait([search], timeout=min(left, _FLUSH_S))
             # Trials in flight get a moment to finish: cancelling one costs its worker.
             loop.stopping = not search.done()
             await asyncio.wait([search], timeout=deadlines.GRACE_S)
@@ -208,7 +251,7 @@ class Driver:
 
     def _close(self) -> Summary:
         self._publish()
-        if self.summary.stopped != "failed" and not self.folder.best.exists():
+        if self.summary.stopped != "failed" and not (self.folder.best.exists() or self._awaits_draft):
             self.folder.write_best(f"# The seed, unchanged: khone stopped before it had judged anything.\n{self.seed}")
         if not (loop := self._loop):
             return replace(self.summary, notes=tuple(self.folder.notes))
@@ -234,6 +277,8 @@ class Driver:
         yield from self.harness.executor.notes
         if self._proposer:
             yield self._proposer.note
+        if self._drafts:
+            yield self._drafts.note
         if self._mirror and self._mirror.failure:
             yield f"--storage lacks some trials: {self._mirror.failure}. The same command copies the rest."
 

@@ -38,6 +38,10 @@ class Options(Settings):
     def uses_cccl(self) -> bool:
         return super().uses_cccl and not (self.own_sampler and self.priors == "auto")
 
+    @property
+    def drafts_beside_seed(self) -> bool:
+        return super().drafts_beside_seed and not self.own_sampler
+
     def resolved_profile(self, task: Task) -> Profile:
         """What repeats the search, from any folder."""
         resolved = replace(

@@ -9,8 +9,9 @@ from harness.values.verdict import Launch, Shape, Status
 from search.evolve.dead_ends import DeadEnds
 from search.evolve.focus import Focus
 from search.evolve.population import Member, Population, Structure
+from search.evolve.promise import Promises, share
 from search.evolve.recombine import crossover, resample
-from search.evolve.sampler import AGENT, CCCL, WARM_START, Proposal
+from search.evolve.sampler import AGENT, DRAFT, WARM_START, Proposal
 from search.moves import Action, Move, NotApplicable
 from search.moves.knob import knob_moves, set_knobs, setting
 from search.moves.pin_config import PIN_CONFIG
@@ -44,7 +45,7 @@ class Evolution:
         self._timed: dict[Shape, tuple[Launch, ...]] = {}
         self._pinned: set[Shape] = set()
         self._dead_ends: dict[Shape, DeadEnds] = defaultdict(DeadEnds)
-        self._space = WHOLE
+        self._space, self._promises = WHOLE, Promises(moves)
 
     def steer(self, space: Space) -> None:
         self._space = space
@@ -56,6 +57,7 @@ class Evolution:
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
+        self._promises.observe(trial)
         self._dead_ends[trial.shape].observe(trial)
         step = trial.shape, trial.action
         self._paid.discard(step)
@@ -78,13 +80,23 @@ class Evolution:
             # Every child of a file with an autotuner would pay for its benchmark again.
             self._pinned.add(trial.shape)
             earlier, self._populations[trial.shape] = self._populations[trial.shape].members, Population()
-            for member in (member for member in earlier if member.trial.move in (CCCL, WARM_START)):
+            for member in (member for member in earlier if member.trial.generation):
                 self._populations[trial.shape].add(member, needs_tuning=False)
-        is_new = trial.move in ("migrate", AGENT) or bool(move and move.retune)
+            self._promises.follow(trial, PIN_CONFIG.name)
+        elif trial.leader:
+            self._promises.follow(trial, structure)
+        is_new = trial.move in ("migrate", AGENT, DRAFT) or bool(move and move.retune)
         self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
         # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
         gained = trial.move != "migrate" and trial.cost < 0.99 * before
         self._payoff[trial.move] += 4 if trial.leader else 2 if gained else 0.7
+
+    def promising(self, shape: Shape) -> Proposal | None:
+        while (proposal := self._promises.next(shape)) and hash((shape, proposal.source)) in self._proposed:
+            pass
+        if proposal:
+            self._proposed.add(hash((shape, proposal.source)))
+        return proposal
 
     def propose(self, shape: Shape) -> Proposal | None:
         random, population = self._random, self._populations[shape]
@@ -102,7 +114,7 @@ class Evolution:
         return self._lineage.get(trial.parents[0], ((), 0.0)) if trial.parents else ((), 0.0)
 
     def _structure(self, trial: Trial) -> Structure:
-        if trial.move in (AGENT, WARM_START):
+        if trial.move in (AGENT, DRAFT, WARM_START):
             # Nothing says how it differs from its parent.
             return (f"{trial.move} {trial.khash}",)
         move, (inherited, _) = self._moves.get(trial.move), self._parent(trial)
@@ -132,13 +144,18 @@ class Evolution:
             del weights[name]
         return None
 
-    def _freshest(self, source: str, actions: Sequence[Action], shape: Shape, focus: Focus) -> Action | None:
-        """Favour one that has just paid, or that this shape has seldom seen, on a kernel that takes much time."""
-        shares = list(map(focus.of_action, actions))
+    def _freshest(
+        self, source: str, actions: Sequence[Action], shape: Shape, focus: Focus, least: float
+    ) -> Action | None:
+        """Favour one that has just paid, or that this shape has seldom seen, on a kernel that takes much time.
+
+        `least` is the share of torch's operators that it would remove, which may be far more than its kernel's.
+        """
+        shares = [own and max(own, least) for own in map(focus.of_action, actions)]
         if not any(shares) or (max(shares) < 1 and self._random.random() > max(shares) ** 0.5):
             return None
         counts = [-1 if (shape, action) in self._paid else self._taken[shape, action] for action in actions]
-        fewest = min(count for count, share in zip(counts, shares, strict=True) if share == max(shares))
+        fewest = min(count for count, own in zip(counts, shares, strict=True) if own == max(shares))
         freshness = [0.1 ** min(max(count - fewest, 0), 50) for count in counts]
         pulls = [self._space.pull(source, action) for action in actions]
         (chosen,) = self._random.choices(actions, list(map(math.prod, zip(freshness, shares, pulls, strict=True))))
@@ -150,7 +167,9 @@ class Evolution:
         focus = Focus(source, parent.trial.launches, self._timed.get(shape, ()), self._dead_ends[shape].keys)
         elsewhere = [other for key, other in self._populations.items() if key != shape and other.members]
         if name in self._moves:
-            action = self._freshest(source, self._moves[name].actions(source), shape, focus)
+            promise = self._moves[name].promise
+            least = share(parent.trial, promise) if promise and promise.torch_ops else 0
+            action = self._freshest(source, self._moves[name].actions(source), shape, focus, least)
         elif name == "migrate":
             other = random.choice(elsewhere).select(random).trial if elsewhere else parent.trial
             return Proposal.of(other.source, shape, name, [other]) if other.source != source else None

@@ -11,7 +11,8 @@ from search.record.trial import Trial
 from search.spaces.space import Space
 
 # What the trace calls the moves that no sampler makes.
-AGENT, CCCL, WARM_START = "agent", "cccl", "warm_start"
+AGENT, CCCL, DRAFT, WARM_START = "agent", "cccl", "draft", "warm_start"
+DROP_CONFIG = "drop_config"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ class Steerable(Protocol):
 class Impatient(Protocol):
     def glimpse(self, trial: Trial) -> None:
         """A challenger's first time, before its duel and gate. It has no number yet, and is observed later."""
+
+
+@runtime_checkable
+class Forward(Protocol):
+    def promising(self, shape: Shape) -> Proposal | None:
+        """A candidate that should go ahead of all others, an autotuner's own configs included."""
 
 
 SamplerFactory = Callable[[Random, Sequence[Move]], Sampler]

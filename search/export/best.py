@@ -85,7 +85,7 @@ class _Export:
         self._divert_methods()
         end = seed.end_of(seed.needed[-1])
         added = [*self._edits, Edit(end, end, "".join(f"\n\n\n{part}" for part in self._parts))]
-        return lean(seed.text.apply(_merged(added)), tuple(self._suffixes), platform.sms if platform else None)
+        return lean(seed.text.apply(_merged(added)), tuple(self._suffixes), platform)
 
     def _add(self, route: Route, kernels: Kernels) -> tuple[File, Section, int]:
         number, seed = len(self._suffixes) + 1, self._seed

@@ -53,6 +53,11 @@ def without_wrong_configs(seed: str, configs: Configs, wrong: Collection[str]) -
     return _without(seed, configs, _suspects(seed, configs, wrong)) if wrong else seed
 
 
+def without_slow_configs(seed: str, configs: Configs, numbers: Collection[int]) -> str:
+    places = {name: [at for at in numbers if at < len(own)] for name, own in configs.items()}
+    return _without(seed, configs, places, "took too long to compile")
+
+
 async def trusted_seed(harness: Harness, seed: str, configs: Configs, wrong: Collection[str]) -> str:
     """Without the configs that are at fault. One that is right wherever the author's prune allows it stays."""
     suspects = _suspects(seed, configs, wrong) if wrong else {}
@@ -114,7 +119,7 @@ def _preferring(seed: str, configs: Configs, base: Mapping[str, int], tried: Map
     return edit.result()
 
 
-def _without(seed: str, configs: Configs, wrong: Places) -> str:
+def _without(seed: str, configs: Configs, wrong: Places, why: str = "gave wrong results") -> str:
     """An autotuner needs a config, so one whose configs are all wrong keeps them."""
     changed = [at for at in _tuned(seed, configs) if 0 < len(wrong[at.name]) < len(configs[at.name])] if wrong else []
     if not changed:
@@ -130,6 +135,6 @@ def _without(seed: str, configs: Configs, wrong: Places) -> str:
         elif listed := _listed(kernel):
             edit.replace(listed, f"[c for at, c in enumerate({kernel.text.of(listed)}) if at not in {places}]")
         start = seed.rfind("\n", 0, kernel.text.span(kernel.node.decorator_list[0])[0]) + 1
-        note = f"# khone left out the configs at {places} in this list, which gave wrong results."
+        note = f"# khone left out the configs at {places} in this list, which {why}."
         edit.splice(kernel.program.tree, Edit(start, start, f"{edit.indent(kernel.node)}{note}\n"))
     return with_long_lines_broken(edit.result(), seed)

@@ -7,7 +7,7 @@ from harness import Figures, Task
 from harness.task import Survey
 from harness.values.precision import spelt_out
 from harness.values.verdict import Shape, shape_name
-from search.evolve.sampler import AGENT
+from search.evolve.sampler import AGENT, DROP_CONFIG
 from search.moves import stabilize
 
 NO_GAIN = "Nothing beat the seed beyond noise, so this is the seed."
@@ -15,10 +15,15 @@ NOTHING_TO_TUNE = (
     "There was nothing to tune: no knob or move that this run allows applies, so best.py is the seed. "
     "Give the kernel file to `khone knobs` and `khone moves` to see why."
 )
+DRAFTED_SEED = "The seed is Inductor's draft of the reference."
 _MARK = "tuned by khone"
 _UNFINISHED = "The run has not ended, so this has not passed the gate as one file."
 _ELSEWHERE = "Any other size, dtype, layout, scalar or card runs the seed."
-_CURES = {AGENT: "and the agent cures it", stabilize.NAME: "so khone repaired its `exp` with the stable form"}
+_CURES = {
+    AGENT: "and the agent cures it",
+    stabilize.NAME: "so khone repaired its `exp` with the stable form",
+    DROP_CONFIG: "so khone left out its autotuner's configs that compile too slowly",
+}
 
 Gain = tuple[Shape, Figures, Figures, int]
 """A shape, the seed's figures, the winner's, and its trial."""

@@ -5,6 +5,7 @@ import math
 from itertools import takewhile
 
 from harness.source.outline import written
+from search.export.dispatch import Platform
 from search.rewrite.editor import PRODUCT, SUM, Editor
 from search.rewrite.lines import with_long_lines_broken
 from search.rewrite.printing import host_cdiv
@@ -16,7 +17,7 @@ from search.source.scopes import Binding, parse
 SM_COUNT = "multi_processor_count"
 
 
-def lean(source: str, suffixes: tuple[str, ...], sms: int | None) -> str:
+def lean(source: str, suffixes: tuple[str, ...], platform: Platform | None) -> str:
     """It edits what is defined under names with these suffixes. Their sizes are above 0."""
     program = Program(parse(source))
     named: list[ast.stmt] = [node for node in program.nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
@@ -28,11 +29,22 @@ def lean(source: str, suffixes: tuple[str, ...], sms: int | None) -> str:
     _pass_by_position(program, edit, lines)
     for binding in program.module.bindings.values():
         _move_into_kernels(program, edit, binding, lines)
-    for statement in (at for at in own if sms and isinstance(at, ast.Assign)):
+    for statement in (at for at in own if platform and isinstance(at, ast.Assign)):
+        assert platform
+        # Asking would start CUDA when the file is imported, which the seed does not.
         match statement.value:
             case ast.IfExp(_, ast.Attribute(attr=asked), ast.Constant(1)) if asked == SM_COUNT:
-                # Asking would start CUDA when the file is imported, which the seed does not.
-                edit.replace(statement.value, str(sms))
+                edit.replace(statement.value, str(platform.sms))
+            case ast.BoolOp(
+                _,
+                [
+                    _,
+                    ast.Compare(
+                        ast.Subscript(ast.Call(ast.Attribute(attr=asked))), [ast.GtE()], [ast.Constant(int(major))]
+                    ),
+                ],
+            ) if asked == "get_device_capability":
+                edit.replace(statement.value, str(platform.capability >= 10 * major and not platform.is_interpreted))
     return with_long_lines_broken(edit.result(), source)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from harness import Figures, Harness, Status, Verdict
+from harness.values.draft import is_partial_draft
 from harness.values.verdict import LONG_US, Launch, Shape
 from search.moves import stabilize
 from search.moves.pin_config import PIN_CONFIG
@@ -124,14 +125,19 @@ class Leaders:
             if not duel.ok or trial.cost >= self._margin * (duel.shapes[1].latency_us or 0):
                 return trial
         # The check shapes are the same for every timed shape, so a candidate faces them once.
-        small = trial.khash not in self._passed
+        own_size = is_partial_draft(trial.source)
+        small = trial.khash not in self._passed or own_size
         seed = self.seeds[trial.shape].source if leader else None
-        gate = await harness.gate(trial.source, (trial.shape,), small=small, full_timing=False, seed=seed)
+        gate = await harness.gate(
+            trial.source, (trial.shape,), small=small, full_timing=False, seed=seed, own_size=own_size
+        )
         if not gate.ok:
             return with_verdict(trial, gate)
         self.gated[trial.source, trial.shape] = gate
         kernel_us = dict(times for figures in gate.shapes for times in figures.kernel_us)
-        return replace(trial, leader=True, launches=_with_times(trial.launches, kernel_us))
+        torch_us = dict(times for figures in gate.shapes for times in figures.torch_us)
+        timed = _with_times(trial.launches, kernel_us), _with_times(trial.torch_ops, torch_us)
+        return replace(trial, leader=True, launches=timed[0], torch_ops=timed[1])
 
 
 def _with_times(launches: tuple[Launch, ...], kernel_us: dict[str, float]) -> tuple[Launch, ...]:

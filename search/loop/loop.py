@@ -11,7 +11,7 @@ from harness import Harness, Status, Verdict
 from harness.values.build import Build
 from search.evolve import Proposal, Sampler
 from search.evolve.openings import Openings
-from search.evolve.sampler import Impatient, Steerable
+from search.evolve.sampler import Forward, Impatient, Steerable
 from search.loop.leaders import Leaders, with_verdict
 from search.loop.schedule import Schedule
 from search.loop.seen import Seen
@@ -74,7 +74,7 @@ class Loop:
             seed = self.leaders.seeds.get(shape)
             if seed and (too_large := limits.before(limits.buffer_bytes(loops, trial.knobs, seed.launches))):
                 return record(with_verdict(trial, too_large))
-            build = await self.harness.build(source, shape, self._build_limit_s() if proposal.generation else math.inf)
+            build = await self.harness.build(source, shape, self._build_limit_s() if proposal.parents else math.inf)
             trial = replace(trial, compile_s=build.seconds)
             if isinstance(build, Verdict):
                 return record(with_verdict(trial, build))
@@ -112,14 +112,15 @@ class Loop:
                 break
         return trial
 
-    async def search(self, guest: Guest | None = None) -> None:
+    async def search(self, *guests: Guest) -> None:
         """Keep enough candidates in flight that neither the compile workers nor the GPU wait."""
         flying: set[asyncio.Task[Any]] = set()
-        beside = {asyncio.create_task(guest.run())} if guest else set()
+        running = {asyncio.create_task(guest.run()): guest for guest in guests}
+        beside = set(running)
         try:
             while True:
-                # The sampler is the quicker, and would use up the run's trials before the guest had its say.
-                kept = min(guest.rows_wanted, self._limit / 2) if guest and beside else 0
+                # The sampler is the quicker, and would use up the run's trials before a guest had its say.
+                kept = min(sum(running[task].rows_wanted for task in beside), self._limit / 2)
                 while len(flying) < self._lanes() and (started := self._start(kept)):
                     flying.add(started)
                     # Proposing takes a while, and a worker's reply should not wait for a run of proposals.
@@ -139,8 +140,8 @@ class Loop:
                 task.cancel()
             await asyncio.gather(*flying, *beside, return_exceptions=True)
 
-    def has_room(self) -> bool:
-        return self.recorder.count < self._limit
+    def has_room(self, beyond: int = 0) -> bool:
+        return self.recorder.count + beyond < self._limit
 
     def _lanes(self) -> int:
         """Early on most trials are challengers, and the GPU would idle while their gates compile."""
@@ -168,7 +169,7 @@ class Loop:
 
     def _start(self, kept: float) -> asyncio.Task[Trial] | None:
         while not self.stopping and self.recorder.count + self._flying + kept < self._limit:
-            if opening := self.openings.next():
+            if opening := self._promising() or self.openings.next():
                 return self._launch(self.attempt(opening))
             if self.openings.awaited or (shape := self.schedule.next_shape(self._go_on)) is None:
                 break
@@ -178,6 +179,12 @@ class Loop:
                 return self._launch(self.attempt(proposal, time.monotonic() - began))
             self.schedule.close(shape)
         return None
+
+    def _promising(self) -> Proposal | None:
+        if not isinstance(self.sampler, Forward):
+            return None
+        found = next(filter(None, map(self.sampler.promising, self.leaders.best)), None)
+        return found and replace(found, source=self.space.confine(found.source))
 
     def _straggler_s(self) -> float:
         """One that takes far longer than the leaders did is seldom a winner."""
@@ -201,5 +208,5 @@ def _duplicate(trial: Trial, original: int, by: str) -> Trial:
 
 def _with_build(trial: Trial, build: Build) -> Trial:
     facts: tuple[str, ...] = ("binary_hash", "estimate", "registers", "spills", "shared_bytes", "flags")
-    facts += ("launches", "moved_bytes", "spatial_state")
+    facts += ("launches", "torch_ops", "moved_bytes", "spatial_state")
     return replace(trial, **{name: getattr(build, name) for name in facts})

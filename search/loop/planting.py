@@ -13,7 +13,8 @@ from harness.client.admission import advise, fit_to_seed
 from harness.client.causes import with_cause
 from harness.values.verdict import Configs
 from search.evolve.openings import pinned_seeds, stand_ins
-from search.evolve.sampler import Proposal
+from search.evolve.sampler import DROP_CONFIG, Proposal
+from search.export.fallback import without_slow_configs
 from search.loop.loop import Loop
 from search.moves import stabilize
 from search.moves.int64 import INT64
@@ -35,11 +36,14 @@ class Planter:
         self._loop, self._harness, self._exactly = loop, loop.harness, exactly
         self._given = loop.harness.task.leniency
         self.seed = seed
-        """With its exponentials in a stable form, once it has needed that."""
+        """With stable exponentials, or without configs that compile too slowly, once it has needed that."""
         self._repairs: tuple[int, ...] = ()
+        self._repair = stabilize.NAME
         self.configs: Configs = {}
         self.pinned: list[str] = []
         """The seed without its autotuners, once for each config. They are the first population."""
+        self.is_fitted = asyncio.Event()
+        """Set once the harness knows the seed's precisions."""
         loop.recorder.observers.append(self._observe)
 
     async def plant(self) -> Trial | None:
@@ -48,6 +52,7 @@ class Planter:
         if failed and self._is_repairable(failed):
             written, as_written = self.seed, failed
             self.seed, self._repairs = stabilize.stabilized(written), (failed.trial,)
+            self._repair = stabilize.NAME
             self._harness.allow(self._given)
             if (failed := await self._planted(must=True)) and failed.status is Status.COMPILE_ERROR:
                 # That is the repair's fault, and would tell the author nothing.
@@ -81,23 +86,32 @@ class Planter:
             if verdict.tolerance or verdict.waive:
                 break
         return (
-            replace(verdict, reason=f"with its `exp` in a stable form, {verdict.reason}") if self._repairs else verdict
+            replace(verdict, reason=f"with its `exp` in a stable form, {verdict.reason}")
+            if self._repairs and self._repair == stabilize.NAME
+            else verdict
         )
 
     def _observe(self, trial: Trial) -> None:
-        if trial.move == stabilize.NAME and trial.status is not Status.COMPILE_ERROR:
-            self.seed, self._repairs = trial.source, trial.parents
+        if trial.move in (stabilize.NAME, DROP_CONFIG) and trial.status is not Status.COMPILE_ERROR:
+            self.seed, self._repairs, self._repair = trial.source, trial.parents, trial.move
 
     async def _planted(self, must: bool = False) -> Trial | None:
         loop, harness, seed = self._loop, self._harness, self.seed
         self.configs = await harness.configs(seed)
-        await harness.compile_configs(seed, self.configs)
+        late = await harness.compile_configs(seed, self.configs)
+        if late and not self._repairs and (rest := without_slow_configs(seed, self.configs, late)) != seed:
+            reason = f"its autotuner's configs {late} take over {harness.timeout:g} s to compile"
+            written = Proposal(seed, harness.survey.timed_shapes[0], "seed")
+            if failed := await loop.offer(written, failed=Verdict(Status.TIMEOUT, reason)):
+                self.seed, self._repairs, self._repair = rest, (failed.trial,), DROP_CONFIG
+                return await self._planted(must=True)
         self.pinned = pinned_seeds(seed, self.configs) if self.configs else []
         # An autotuner's benchmark takes seconds, so a pinned seed is the quicker to ask.
         await fit_to_seed(harness, seed, self._exactly, *stand_ins(self.pinned))
+        self.is_fitted.set()
         for shape in harness.survey.timed_shapes:
             if shape not in loop.leaders.best and (must or loop.has_room()):
-                first = Proposal(seed, shape, stabilize.NAME if self._repairs else "seed", self._repairs)
+                first = Proposal(seed, shape, self._repair if self._repairs else "seed", self._repairs)
                 if not ((trial := await loop.attempt(first)).leader or await self._cured(trial)):
                     return trial
         return None

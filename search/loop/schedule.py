@@ -4,7 +4,7 @@ from collections import Counter
 
 from harness.task import Survey
 from harness.values.verdict import Shape, Status
-from search.evolve.sampler import AGENT
+from search.evolve.sampler import AGENT, DRAFT
 from search.record.trial import Trial
 
 _GAIN = 0.995
@@ -27,10 +27,12 @@ class Schedule:
         self._bar: dict[Shape, float] = {}
 
     def observe(self, trial: Trial) -> None:
-        bar = self._bar.get(trial.shape)
+        bar, is_new = self._bar.get(trial.shape), trial.move in (AGENT, DRAFT) and trial.status is Status.OK
+        if is_new and trial.shape not in self._open:
+            self._open.append(trial.shape)
         if trial.leader and (bar is None or trial.cost < bar):
             self._bar[trial.shape], self._fruitless[trial.shape] = _GAIN * trial.cost, 0
-        elif trial.move == AGENT and trial.status is Status.OK:
+        elif is_new:
             self._fruitless[trial.shape] = 0
         else:
             is_pruned = trial.status is Status.OUT_OF_RESOURCES and not trial.compile_s

@@ -40,6 +40,7 @@ class Settings:
     seed: int = _setting(0, integer(-math.inf))
     sampler: str = _setting("evolve", one_of(SAMPLERS))
     knobs_only: bool = _setting(False, FLAG)
+    no_draft: bool = _setting(False, FLAG)
     allow_lossy: bool = _setting(False, FLAG)
     warm_start: Sequence[str] = _setting((), each(TEXT))
     # These four describe the task. A run reads them from its `Task`, which is made from them.
@@ -63,6 +64,11 @@ class Settings:
     def uses_cccl(self) -> bool:
         """Unless told, only the default sampler does, since the others are baselines."""
         return self.priors == "cccl" or (self.priors == "auto" and self.sampler == "evolve")
+
+    @property
+    def drafts_beside_seed(self) -> bool:
+        """A draft is another structure, and only the default sampler breeds from more than the seed."""
+        return not (self.no_draft or self.knobs_only) and self.sampler == "evolve"
 
     def section(self) -> dict[str, Any]:
         """As a profile's `run` section holds them."""

@@ -74,6 +74,10 @@ class RunFolder:
         self._replaced = {"task": _named(task)} if is_stricter else {}
         self._require({"task": _named(task), "seed file": _seed_digest(seed)})
 
+    def earlier_seed(self) -> str:
+        """That of a run which can be resumed here, or nothing."""
+        return (has_results(self.path) and _source_in(self._seed)) or ""
+
     def require_run(self) -> None:
         if not self._manifest.is_file():
             raise UsageError(f"{self.path} is not a run folder; give the folder that `khone run` wrote")

@@ -22,6 +22,8 @@ class Standing:
     best: Figures
     eager: Figures | None = None
     ceiling: Figures | None = None
+    compiled: Figures | None = None
+    """`torch.compile` of the reference, with TF32 products where the seed's are no more accurate."""
 
     @property
     def gain(self) -> float:

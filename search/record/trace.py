@@ -46,10 +46,10 @@ SCHEMA = pa.schema(
         *((name, pa.list_(pa.int8())) for name in ("l1_multihot", "l2_multihot")),
         *((name, pa.string()) for name in ("prompt", "reply", "model")),
         *((name, pa.int64()) for name in ("agent_call", "prompt_tokens", "completion_tokens")),
-        ("action", pa.string()),
+        *((name, pa.string()) for name in ("action", "torch_ops")),
     ]
 )
-_OPTIONAL = {"action"}
+_OPTIONAL = {"action", "torch_ops"}
 """Release 0.1 did not write these, so they are null in its parts."""
 
 
@@ -121,6 +121,8 @@ class Trace:
 
     def append(self, trial: Trial) -> None:
         as_text = {"knobs": json.dumps(trial.knobs), "launches": json.dumps(list(map(vars, trial.launches)))}
+        torch_ops = [{"op": at.kernel, "estimate": at.estimate, "latency_us": at.latency_us} for at in trial.torch_ops]
+        as_text["torch_ops"] = json.dumps(torch_ops)
         named = {"shape": shape_name(trial.shape), "action": trial.action and trial.action.to_json()}
         self._pending.append(vars(trial) | as_text | named)
 
@@ -178,5 +180,6 @@ def _to_trial(row: dict[str, Any]) -> Trial:
     row |= {name: tuple(row[name] or ()) for name in ("parents", "flags", "ops", "l1_multihot", "l2_multihot")}
     row |= {"knobs": json.loads(row["knobs"]), "status": Status(row["status"])}
     row["launches"] = tuple(Launch(**launch) for launch in json.loads(row["launches"]))
+    row["torch_ops"] = tuple(Launch(at.pop("op"), **at) for at in json.loads(row["torch_ops"] or "[]"))
     row["action"] = row["action"] and Action.from_json(row["action"])
     return Trial(**row)

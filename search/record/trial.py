@@ -71,6 +71,7 @@ class Trial:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     action: Action | None = None
+    torch_ops: tuple[Launch, ...] = ()
 
     @property
     def cost(self) -> float:

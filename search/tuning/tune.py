@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from harness import Task, UsageError
+from harness import Harness, Task, UsageError, Verdict
 from harness.client.evaluation import run_to_end
 from harness.client.harness import DEFAULT_TARGET
 from harness.source.outline import DEFAULT_ENTRY, Outline
@@ -22,6 +22,7 @@ from harness.source.text import inspect_source, read_source
 from harness.values.leniency import Leniency
 from harness.values.ranges import Range, parse_range
 from harness.workers.requests import DEFAULT_TIMEOUT_S
+from search.draft import frames
 from search.driver.driver import Driver, Options
 from search.record.summary import Summary
 from search.source.scopes import parse
@@ -77,6 +78,7 @@ def tune(
     tolerance: float | None = None,
     waive: Iterable[str] = (),
     knobs_only: bool = False,
+    no_draft: bool = False,
     allow_lossy: bool = False,
     target: str = DEFAULT_TARGET,
     timeout: float = DEFAULT_TIMEOUT_S,
@@ -86,17 +88,25 @@ def tune(
     `example_inputs` is a tuple of arguments, an `Example`, or a list of either. `kwargs` go with each of them. `shapes`
     gives other sizes or ranges for the first tensor, as in "1..8192x4096".
 
-    Without a `reference`, the seed's own output is the right answer. Without `out`, no run folder is kept.
+    A function in plain torch needs no kernel: Inductor drafts one, and the function is the reference. Otherwise,
+    without a `reference`, the seed's own output is the right answer. Without `out`, no run folder is kept.
     """
     path = None if callable(file_or_function) else Path(file_or_function)
     source, entry = extract(file_or_function) if callable(file_or_function) else (read_source(file_or_function), entry)
     if refused := inspect_source(source):
         raise UsageError(f"{path}: {refused.reason}")
-    entry = Outline(parse(source)).entry(entry)
+    frame = source
+    if frames.is_output_code(source) and reference:
+        frame, entry = extract(reference)
+    elif frames.is_output_code(source):
+        frame = source = run_to_end(_made_plain(source, target, timeout))
+    elif callable(file_or_function) and frames.is_plain_torch(source):
+        reference = reference or file_or_function
+    entry = Outline(parse(frame)).entry(entry)
     examples = examples_in(example_inputs, kwargs or {})
     ranges = list(map(parse_range, [shapes] if isinstance(shapes, str) else shapes))
     with tempfile.TemporaryDirectory(prefix="khone-") as scratch:
-        task = _task(path.stem if path else entry, source, examples, reference, ranges, Path(scratch, "examples.pt"))
+        task = _task(path.stem if path else entry, frame, examples, reference, ranges, Path(scratch, "examples.pt"))
         task = replace(task, entry=entry, leniency=Leniency.of(tolerance, waive))
         folder = Path(out or Path(scratch, "run"))
         options = Options(
@@ -108,6 +118,7 @@ def tune(
             timeout=timeout,
             seed=seed,
             knobs_only=bool(knobs_only),
+            no_draft=bool(no_draft),
             allow_lossy=bool(allow_lossy),
             origin=path,
         )
@@ -119,6 +130,13 @@ def tune(
             raise SeedFailed(summary)
         best = (folder / "best.py").read_text(encoding="utf-8")
     return Tuned(_load(best, entry), best, summary)
+
+
+async def _made_plain(output_code: str, target: str, timeout: float) -> str:
+    with Harness(Task("output_code", "GB/s", "float32", ""), "cpu", target, timeout) as harness:
+        if isinstance(draft := await harness.plain(output_code), Verdict):
+            raise UsageError(f"this output of Inductor's cannot be a seed: {draft.reason}")
+    return frames.standing_alone(draft)
 
 
 def _task(

@@ -1,6 +1,7 @@
 import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -52,7 +53,7 @@ def test_knobs_and_moves_run_neither_the_file_nor_torch(tmp_path):
     runs = [khone(*verb, env=traced) for verb in [(v, tmp_path / "k.py", "--json") for v in ("knobs", "moves")]]
     runs.append(khone("--help", env=traced))
     for run in runs:
-        assert (run.returncode, "typer" in run.stderr, "torch" in run.stderr) == (0, True, False)
+        assert (run.returncode, "typer" in run.stderr, bool(re.search(r"\btorch\b", run.stderr))) == (0, True, False)
     assert json.loads(runs[0].stdout) == knobs(source)
     applies = {move["name"]: move["applies"] for move in json.loads(runs[1].stdout)}
     assert (applies["tile"], applies["pin_config"]) == (True, False)

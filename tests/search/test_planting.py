@@ -99,3 +99,26 @@ def test_tune_goes_on_at_the_seeds_precision(tmp_path):
     tuned = search.tune(tmp_path / "kernel.py", example, torch.matmul, trials=1, device="cpu")
     assert any("float16" in note for note in tuned.summary.notes)
     assert "float16 arithmetic" in tuned.source.partition("\n\n")[0]
+
+
+@pytest.mark.gpu
+def test_a_config_that_does_not_compile_in_time_is_left_out(tmp_path):
+    tuner = "@triton.autotune([triton.Config({'TURNS': n}) for n in (1, 10**7, 2)], key=[])\n@triton.jit"
+    source = f"""import torch, triton, triton.language as tl
+{tuner}
+def relu(x_ptr, y_ptr, n, TURNS: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    x = tl.load(x_ptr + at, at < n)
+    for _ in tl.static_range(TURNS):
+        x = tl.maximum(x, 0.0)
+    tl.store(y_ptr + at, x, at < n)
+def run(x):
+    y = torch.empty_like(x)
+    relu[(triton.cdiv(x.numel(), 1024),)](x, y, x.numel())
+    return y
+"""
+    (tmp_path / "kernel.py").write_text(source)
+    options = ("--kernel", tmp_path / "kernel.py", "--timeout", 12, "--trials", 1, "--out", tmp_path / "run", "--json")
+    summary = json.loads(khone("run", TASKS / "relu", *options).stdout)
+    assert summary["verified"] and "configs that compile too slowly" in " ".join(summary["notes"])
+    assert "configs at [1] in this list, which took too long" in (tmp_path / "run/best.py").read_text()

@@ -1,0 +1,94 @@
+"""Asks Inductor for drafts in each style that suits the task, and offers them to the search."""
+
+import asyncio
+
+from harness import Verdict
+from harness.source.outline import Outline
+from harness.values.draft import Holdings, Style, is_draft
+from harness.values.verdict import Shape
+from search.draft import frames
+from search.draft.styles import styles
+from search.evolve.sampler import DRAFT, Proposal
+from search.loop.loop import Loop
+from search.loop.planting import Planter
+from search.moves.constexpr import CONSTEXPR
+from search.record.trial import Trial
+from search.source.scopes import parse
+
+_ROWS_PER_SHAPE = 3
+
+
+class Drafts:
+    """Make it before the run resumes."""
+
+    def __init__(self, loop: Loop, planter: Planter) -> None:
+        self.note = ""
+        """Why there is none."""
+        self._loop, self._planter, self._harness = loop, planter, loop.harness
+        survey = loop.harness.survey
+        self._shapes = sorted(survey.timed_shapes, key=survey.work.__getitem__, reverse=True)
+        self._written: asyncio.Queue[Proposal | None] = asyncio.Queue()
+        self._writing: asyncio.Task[None] | None = None
+        loop.recorder.observers.append(self._observe)
+
+    @property
+    def rows_wanted(self) -> int:
+        return _ROWS_PER_SHAPE * len(self._shapes)
+
+    def begin(self) -> None:
+        """Inductor works while the seed is at the gate."""
+        if self._shapes:
+            self._writing = asyncio.create_task(self._write_all())
+            self._writing.add_done_callback(lambda _: self._written.put_nowait(None))
+
+    def close(self) -> None:
+        if self._writing:
+            self._writing.cancel()
+
+    async def run(self) -> None:
+        offers = []
+        try:
+            while self._writing and (proposal := await self._written.get()):
+                offers.append(asyncio.create_task(self._loop.offer(proposal)))
+            await asyncio.gather(*offers, *filter(None, [self._writing]))
+        finally:
+            for offer in offers:
+                offer.cancel()
+
+    def _observe(self, trial: Trial) -> None:
+        if trial.move == DRAFT and trial.shape in self._shapes:
+            self._shapes.remove(trial.shape)
+
+    async def _write_all(self) -> None:
+        await self._planter.is_fitted.wait()
+        harness, seed, shapes = self._harness, self._planter.seed, list(self._shapes)
+        outline = Outline(parse(seed))
+        entry = outline.entry(harness.task.entry, harness.task.is_model)
+        if not outline.called(entry):
+            reasons = ["the entry point is no plain function"]
+        elif isinstance(holdings := await harness.holdings(next(iter(self._planter.pinned), seed)), Verdict):
+            reasons = [holdings.reason]
+        else:
+            reasons = await asyncio.gather(*(self._write(seed, entry, holdings, shapes, at) for at in styles(harness)))
+        if all(reasons) and not is_draft(seed):
+            self.note = f"There is no draft from PyTorch: {reasons[0].rstrip('.')}."
+
+    async def _write(self, seed: str, entry: str, holdings: Holdings, shapes: list[Shape], style: Style) -> str:
+        """One draft serves all the shapes that it can. Returns why there is none, or nothing."""
+        harness, taken, left = self._harness, frames.kept_names(seed, entry), shapes
+        while left:
+            if isinstance(draft := await harness.draft(seed, holdings, left[0], style, taken), Verdict):
+                return draft.reason * (left == shapes)
+            for written in frames.in_place_of(seed, entry, draft):
+                source = await harness.aside(with_sizes_compiled_in, written)
+                for shape in (at for at in left if at in draft.shapes):
+                    self._written.put_nowait(Proposal(source, shape, DRAFT, generation=1))
+            left = [at for at in left if at not in draft.shapes]
+        return ""
+
+
+def with_sizes_compiled_in(source: str) -> str:
+    """As `torch.compile` has them at first. The export takes those out again that vary within a winner's domain."""
+    for action in CONSTEXPR.actions(source):
+        source = CONSTEXPR.take(source, action)
+    return source

@@ -1,0 +1,33 @@
+"""Which styles of draft suit a task."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness import Harness
+from harness.values.draft import Style
+from harness.values.precision import Precision, allows_tf32
+
+_CONVOLUTION = re.compile(r"conv(olution|_transpose|\dd)")
+_PRODUCT = re.compile(r"mm$|matmul|linear|einsum|attention")
+_NARROW = {Precision.FLOAT16: "float16", Precision.BFLOAT16: "bfloat16"}
+
+
+def styles(harness: Harness) -> Iterator[Style]:
+    """None is less precise than the seed. The first is the nearest to what `torch.compile` does."""
+    task, survey = harness.task, harness.survey
+    names, chosen = [name for name, _, _ in survey.operators], task.leniency.precisions
+    convolves, multiplies = (any(map(kind.search, names)) for kind in (_CONVOLUTION, _PRODUCT))
+    narrow = next((_NARROW[at] for at in chosen if at in _NARROW), "") * (convolves or multiplies)
+    plain = Style(tf32=allows_tf32(chosen))
+    # The CPU has no product of 16-bit operands with float32 sums.
+    for precise in dict.fromkeys([replace(plain, narrow=narrow * survey.timed), plain] if task.may_mix else ()):
+        yield from [precise, replace(precise, channels_last=True)][: 1 + convolves]
+    if multiplies or convolves or not task.may_mix:
+        yield replace(plain, templates=multiplies or convolves, narrow=narrow)
+
+
+def seed_styles(harness: Harness) -> Iterator[Style]:
+    """cuDNN's convolutions are TF32 by default, so a first kernel in their place may be."""
+    is_cudnns = harness.task.may_mix and not any(_PRODUCT.search(name) for name, _, _ in harness.survey.operators)
+    return (replace(at, tf32=at.templates and is_cudnns) for at in styles(harness) if not at.channels_last)

@@ -1,0 +1,66 @@
+"""The structures that a leader's profile calls for. They are tried before its knobs are polished."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from harness.values.verdict import Launch, Shape
+from search.evolve.sampler import Proposal
+from search.moves import Action, Move, NotApplicable
+from search.moves.move import Promise
+from search.record.trial import Trial
+
+_LEAST_SHARE = 0.05
+_FEW_PER_SM = 2
+_SHORT_US = 20
+# One that did not pay may yet pay beside another.
+_MOST_TRIES = 2
+
+
+class Promises:
+    def __init__(self, moves: Iterable[Move]) -> None:
+        self._moves = [(move, move.promise) for move in moves if move.promise]
+        self._waiting: dict[Shape, Iterator[Proposal]] = defaultdict(lambda: iter(()))
+        self._structures: dict[Shape, object] = {}
+        self._tries: Counter[tuple[Shape, Action | None]] = Counter()
+
+    def observe(self, trial: Trial) -> None:
+        self._tries[trial.shape, trial.action] += 1
+
+    def follow(self, trial: Trial, structure: object) -> None:
+        """Turn to this one, if its structure is another than the last one's."""
+        if self._structures.get(trial.shape) != structure:
+            self._structures[trial.shape], self._waiting[trial.shape] = structure, self._for(trial)
+
+    def next(self, shape: Shape) -> Proposal | None:
+        return next(self._waiting[shape], None)
+
+    def _for(self, trial: Trial) -> Iterator[Proposal]:
+        possible = ((move, promise) for move, promise in self._moves if share(trial, promise) >= _LEAST_SHARE)
+        actions = [
+            (share(trial, promise, at.kernel), move, at)
+            for move, promise in possible
+            for at in move.actions(trial.source)
+        ]
+        for own, move, action in sorted(actions, key=lambda at: -at[0] * at[1].weight):
+            if own >= _LEAST_SHARE and self._tries[trial.shape, action] < _MOST_TRIES:
+                with suppress(NotApplicable):
+                    yield Proposal.of(move.take(trial.source, action), trial.shape, move.name, [trial], action)
+
+
+def share(trial: Trial, promise: Promise, kernel: str = "") -> float:
+    """The part of the call's time that the move acts on, in this kernel or in any."""
+    whole = sum(map(_us, (*trial.launches, *trial.torch_ops)))
+    if promise.torch_ops:
+        own = [at for at in trial.torch_ops if re.match(promise.torch_ops, at.kernel)]
+    elif promise.short_kernels:
+        own = list(trial.launches) * (len(trial.launches) > 1 and min(map(_us, trial.launches)) < _SHORT_US)
+    else:
+        own = [at for at in trial.launches if kernel in ("", at.kernel)]
+        own = [at for at in own if not promise.few_programs or (at.programs_per_sm or _FEW_PER_SM) < _FEW_PER_SM]
+    return sum(map(_us, own)) / whole if whole else 0.0
+
+
+def _us(launch: Launch) -> float:
+    return launch.latency_us or launch.estimate or 0.0

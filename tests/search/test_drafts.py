@@ -1,0 +1,226 @@
+"""Drafts from PyTorch, as the seed and beside one."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+import khone
+from harness import Figures, Harness, Verdict
+from harness.values.draft import Holdings, Style
+from search.cli.tables import print_summary
+from search.draft import frames
+from search.record.summary import Standing, Summary
+from tests import support
+from tests.programs import PROGRAMS, SOFTMAX, SWISH, Program
+
+WANTS_DRAFTS = True
+DEVICES = [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)]
+BLOCK = Program(
+    "F.max_pool2d(torch.tanh(self.norm(self.conv(x))) * self.gain, 2).softmax(-1)",
+    SOFTMAX,
+    "y = F.max_pool2d(torch.tanh(self.bn(self.layers[0](x))) * self.gain, 2)\n"
+    "return softmax(y.view(-1, 3)).view(y.shape)",
+    (3, 2, 6, 8),
+    "self.conv, self.norm, self.gain = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), 1.5",
+)
+BY_UNFOLDING = (
+    "y = (self.conv.weight.flatten(1) @ F.unfold(x, 3) + self.conv.bias[:, None]).view(-1, 4, 4, 6)\n"
+    "y = F.max_pool2d(torch.tanh(self.norm(y)) * self.gain, 2)\nreturn softmax(y.view(-1, 3)).view(y.shape)"
+)
+CALLS = """
+import runpy, sys, torch
+names, launches = runpy.run_path(sys.argv[1]), []
+for kernel in (at for at in names.values() if hasattr(at, "add_pre_run_hook")):
+    kernel.add_pre_run_hook(lambda *_, **__: launches.append(1))
+with torch.device(sys.argv[2]):
+    ours, x = names["ModelNew"](), torch.randn(21, 40)
+
+def is_drafted(x):
+    launches.clear()
+    torch.testing.assert_close(ours(x), names["Model"].forward(ours, x))
+    return bool(launches)
+
+found = [is_drafted(x)]
+with torch.no_grad():
+    found += [is_drafted(x), is_drafted(x[:7]), is_drafted(x[None]), is_drafted(x.t().contiguous().t())]
+    ours.eval().shift.normal_()
+    found.append(is_drafted(x))
+    ours.double()
+    found.append(is_drafted(x.double()))
+print(found)
+"""
+
+
+def run(tmp_path, program, device, *arguments):
+    (tmp_path / "problem.py").write_text(program.problem)
+    command = ("run", tmp_path / "problem.py", "--device", device, "--out", tmp_path / "run", "--json", *arguments)
+    done = support.khone(*command, drafts=True)
+    return json.loads(done.stdout or "{}") or done.stderr
+
+
+def drafted(program, seed, style=Style(), holdings=None):  # noqa: B008 - it is frozen
+    """The first file, and its verdict."""
+
+    async def work():
+        with Harness(program.task, "cpu") as harness:
+            assert await harness.start() is None
+            held, shape = holdings or await harness.holdings(seed), harness.survey.timed_shapes[0]
+            draft = await harness.draft(seed, held, shape, style, frames.kept_names(seed, "ModelNew"))
+            if isinstance(draft, Verdict):
+                return "", draft
+            source = frames.in_place_of(seed, "ModelNew", draft)[0]
+            return source, await harness.gate(source)
+
+    return asyncio.run(work())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_problem_needs_no_kernel_and_its_seed_leaves_other_calls_to_torch(tmp_path, device):
+    summary = run(tmp_path, PROGRAMS["linear, swish"], device, "--trials", 1)
+    seed = (tmp_path / "run/seed.py").read_text()
+    assert summary["verified"] and "Inductor's draft" in (tmp_path / "run/best.py").read_text().partition("\n\n")[0]
+    assert "@triton.jit" in seed and "torch._inductor" not in seed and "fc_weight" in seed
+    environment = os.environ | {"TRITON_INTERPRET": str(int(device == "cpu"))}
+    called = subprocess.run(
+        [sys.executable, "-c", CALLS, tmp_path / "run/seed.py", device], env=environment, capture_output=True, text=True
+    )
+    assert called.stdout.strip() == str([False, True, True, False, False, True, False]), called.stderr
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_draft_joins_the_users_kernel_and_the_export_keeps_the_users_module(tmp_path, device):
+    program = replace(
+        PROGRAMS["torch, softmax"],
+        body="return softmax((x.clamp(min=-1.0) * self.shift).t().contiguous().t().contiguous())",
+    )
+    (tmp_path / "mine.py").write_text(program.source)
+    summary = run(tmp_path, program, device, "--kernel", tmp_path / "mine.py", "--trials", 4)
+    rows = khone.load_trace(tmp_path / "run").to_pylist()
+    drafts = [row for row in rows if row["move"] == "draft"]
+    assert (
+        summary["verified"]
+        and drafts
+        and all(row["status"] in ("ok", "duplicate") and not row["parents"] for row in drafts)
+    )
+    assert {at["op"] for at in json.loads(rows[0]["torch_ops"])} == {"clamp", "mul", "clone"}
+    best = (tmp_path / "run/best.py").read_text()
+    assert "from Inductor's draft of the reference" in best.partition("\n\n")[0] and SOFTMAX.strip() in best
+    assert (summary["shapes"][0]["compiled"] is not None) == (device == "cuda")
+
+
+@pytest.mark.slow
+@pytest.mark.internals
+@pytest.mark.parametrize(
+    "style", [Style(channels_last=True), Style(templates=True)], ids=["channels last", "templates"]
+)
+def test_a_draft_finds_the_weights_under_the_solutions_own_names(style):
+    layers = "self.layers, self.norm, self.gain = nn.Sequential(nn.Conv2d(2, 4, 3)), nn.BatchNorm2d(4), 1.5"
+    source, verdict = drafted(BLOCK, replace(BLOCK, layers=layers).source.replace("self.bn", "self.norm"), style)
+    assert (verdict.reason, verdict.note) == ("", "")
+    assert "self.layers[0].weight" in source and "softmax_kernel" not in source
+    assert ("tl.dot" in source, "channels_last" in source) == (style.templates, style.channels_last)
+
+
+@pytest.mark.slow
+def test_weights_that_only_their_names_could_tell_apart_get_no_draft():
+    layers = "self.layers, self.bn, self.gain = nn.Sequential(nn.Conv2d(2, 4, 3)), nn.BatchNorm2d(4), 1.5"
+    assert (
+        "no tensor that is surely the model's norm_" in drafted(BLOCK, replace(BLOCK, layers=layers).source)[1].reason
+    )
+
+
+@pytest.mark.slow
+def test_a_draft_that_only_calls_the_vendor_is_none():
+    program = PROGRAMS["linear"]
+    weights = Holdings({name: name for name in ("fc.weight", "fc.bias")})
+    assert "leaves all of its arithmetic to the vendor" in drafted(program, program.source, holdings=weights)[1].reason
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        (
+            replace(PROGRAMS["linear, swish"], kernels=PROGRAMS["linear in float16"].kernels + SWISH),
+            ("float16", '"tf32"'),
+        ),
+        (replace(BLOCK, body=BY_UNFOLDING), ('"ieee"',)),
+    ],
+    ids=["float16 products", "an exact convolution"],
+)
+def test_drafts_are_as_precise_as_the_users_kernel(tmp_path, program, words):
+    (tmp_path / "mine.py").write_text(program.source)
+    summary = run(tmp_path, program, "cuda", "--kernel", tmp_path / "mine.py", "--trials", 24)
+    drafts = [row for row in khone.load_trace(tmp_path / "run").to_pylist() if row["move"] == "draft"]
+    assert summary["verified"] and [row["reason"] for row in drafts if row["status"] not in ("ok", "duplicate")] == []
+    assert all(any(word in row["source"].partition("def drafted")[2] for row in drafts) for word in words)
+
+
+def scaled_norm(x, weight, eps=1e-6):
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight, x.amax(-1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_tune_takes_a_function_in_plain_torch(device):
+    x, weight = torch.randn(9, 24, device=device), torch.randn(24, device=device)
+    tuned = khone.tune(scaled_norm, (x, weight), trials=1, device=device)
+    assert "@triton.jit" in tuned.source
+    torch.testing.assert_close(tuned(x, weight), scaled_norm(x, weight))
+    torch.testing.assert_close(tuned(x, weight, eps=1.0), scaled_norm(x, weight, eps=1.0))
+
+
+OUTPUT_CODE = """
+import sys, torch
+from harness.candidate.no_gpu import PretendCard
+from harness.draft import inductor, tracing
+from harness.hooks import internals
+from harness.values.card import typical_card
+from harness.values.draft import Style
+PretendCard().card = card = typical_card("sm_90")
+internals.stand_in_for(card)
+inductor.pretend_inductor_has_a_card()
+given = [torch.empty(shape, device="meta") for shape in ((21, 1), (21, 40))]
+traced = tracing.trace(lambda at: (at[1].clamp(min=-1.0) * at[0]).softmax(1), [given], [False] * 2, {})
+print(inductor.output_code(traced.graph, traced.inputs, Style()))
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_inductors_own_output_is_a_seed_whatever_the_order_of_its_arguments(tmp_path, device):
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    code = subprocess.run(
+        [sys.executable, "-c", OUTPUT_CODE],
+        env=environment,
+        cwd=support.ROOT,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    (tmp_path / "output_code.py").write_text(code.stdout)
+    summary = run(tmp_path, PROGRAMS["torch, softmax"], device, "--kernel", tmp_path / "output_code.py", "--trials", 1)
+    assert summary["verified"], summary
+    assert "drafted(self.shift, x)" in (tmp_path / "run/seed.py").read_text()
+    if device == "cuda":
+        shift, x = torch.randn(21, 1, device=device), torch.randn(21, 40, device=device)
+        tuned = khone.tune(tmp_path / "output_code.py", (shift, x), trials=1)
+        torch.testing.assert_close(tuned(shift, x), (x.clamp(min=-1.0) * shift).softmax(1))
+
+
+def test_without_drafts_a_problem_needs_a_kernel(tmp_path):
+    assert "pass --kernel FILE" in run(tmp_path, PROGRAMS["linear"], "cpu", "--no-draft")
+
+
+@pytest.mark.parametrize(("compiled_us", "line"), [(50, "torch.compile is still faster on 8: 50 µs, 2.00×"), (99, "")])
+def test_the_closing_table_says_when_torch_is_still_faster(capsys, compiled_us, line):
+    seed, best, eager, compiled = (Figures((8,), us, 1e4 / us) for us in (400, 100, 300, compiled_us))
+    standing = Standing((8,), 1, {}, seed, best, eager, None, compiled)
+    print_summary(Summary("task", "GB/s", "out", "time", timed=True, shapes=(standing,), improved=True), False)
+    printed = capsys.readouterr().out
+    assert "torch eager   torch.compile" in printed and line in printed
+    assert ("still faster" in printed) == bool(line)
