@@ -58,7 +58,7 @@ class Instant(Harness):
 
 def run(folder: Path, trials: int) -> None:
     task = load_task("rmsnorm")
-    driver = Driver(task, str(task.seed), Options(folder, trials=trials, device="cpu"))
+    driver = Driver(task, str(task.seed), Options(folder, trials=trials, device="cpu", no_draft=True))
     driver.harness = Instant(task, "cpu")
     asyncio.run(driver.run())
 

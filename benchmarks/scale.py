@@ -20,7 +20,7 @@ from harness.task import Survey
 from harness.values.build import Build
 from harness.values.probe import Signature
 from harness.workers.local import LocalExecutor
-from harness.workers.requests import DescribeCalls, LoadTask, Prepare, Request, RunGate, RunTrial
+from harness.workers.requests import CompileReference, DescribeCalls, LoadTask, Prepare, Request, RunGate, RunTrial
 from search.driver.driver import Driver, Options
 
 _BUILDERS = 14
@@ -58,6 +58,9 @@ class Simulated:
             return Verdict(Status.OK, shapes=tuple(map(Figures, request.shapes)))
         return Verdict(Status.OK, shapes=tuple(made_up_figures(at.source, at.shape) for at in request.builds))
 
+    async def baseline(self, request: CompileReference) -> tuple[Figures, ...]:
+        return ()
+
     async def stop(self) -> None:
         pass
 
@@ -69,7 +72,7 @@ async def main(scratch: Path, counts: list[int]) -> None:
     print("| simulated workers | judged a second | busy judges |\n| --- | --- | --- |")
     for workers in counts:
         executor = Simulated(workers, real.survey)
-        driver = Driver(task, str(task.seed), Options(scratch / str(workers), time=_RUN_S))
+        driver = Driver(task, str(task.seed), Options(scratch / str(workers), time=_RUN_S, no_draft=True))
         driver.harness = Harness(task, executor=executor)
         await driver.run()
         warm = [seconds for end, seconds in executor.judged if _WARM_S < end - driver.options.began <= _RUN_S]
