@@ -12,7 +12,7 @@ from random import Random
 
 from harness import Harness, Status, load_task
 from harness.task import built_in_tasks
-from search.moves import MOVES
+from search.moves import MOVES, allowed
 from tests.gallery import honest
 from tests.gallery.case import GalleryCase
 
@@ -22,7 +22,7 @@ def is_short(source):
     return source.count("\n") <= 45
 
 
-STRUCTURAL = [move for move in MOVES if (move.structural or move.name == "pin_config") and not move.lossy]
+STRUCTURAL = [move for move in allowed() if move.structural or move.name == "pin_config"]
 TILES = [move for move in MOVES if move.name in ("tile", "count")]
 SEEDS = [GalleryCase(f"seed/{name}", load_task(name), load_task(name).seed, Status.OK) for name in built_in_tasks()]
 KERNELS = sorted([*SEEDS, *(e for e in honest.CASES if not e.gpu_only)], key=lambda e: e.task.digest)

@@ -18,7 +18,7 @@ _CLOCKS_PER_PROGRAM = 1.2
 _SCHEDULERS_PER_SM = 4
 # Tiles are read from Triton's IR. In the PTX, threads that outnumber a tile's elements repeat each other's work.
 _ACCESS = re.compile(r"tt\.(?:descriptor_)?(?:load|store) .*?<((?:\d+x)*)(?:!tt\.ptr<)?[a-z]+(\d+)")
-_PRODUCT = re.compile(r"tt\.dot .* : tensor<((?:\d+x)+)[^*]*\* tensor<(?:\d+x)*(\d+)x")
+_PRODUCT = re.compile(r"(?:tt\.|warp_group_)dot .* : [\w!.]+<((?:\d+x)+)[^*]*\* [\w!.]+<(?:\d+x)*(\d+)x")
 _MULTIPLIES = re.compile(r"mm\.default|convolution")
 _LABEL = re.compile(r"(?m)^(\$L__BB\w+):")
 _BRANCH = re.compile(r"bra(?:\.uni)?\s+(\$L__BB\w+)")

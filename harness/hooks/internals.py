@@ -213,7 +213,7 @@ def _describe(kernel: Any, grid: Any, bound: dict[str, Any]) -> Compiled:
     return Compiled(
         cubin=kernel.asm["cubin"],
         ptx=kernel.asm["ptx"],
-        ttir=kernel.asm["ttir"],
+        ttir=_first_ir(kernel),
         grid=sizes,
         num_warps=metadata.num_warps,
         shared_bytes=metadata.shared,
@@ -228,6 +228,11 @@ def _describe(kernel: Any, grid: Any, bound: dict[str, Any]) -> Compiled:
     )
 
 
+def _first_ir(kernel: Any) -> str:
+    """Gluon starts one level below Triton."""
+    return str(kernel.asm["ttir" if "ttir" in kernel.asm else "ttgir"])
+
+
 def tap_gpu() -> None:
     """Observe real launches, and keep compile errors apart from faults at run time."""
     original, compile_kernel = JITFunction.run, JITFunction._do_compile
@@ -240,7 +245,7 @@ def tap_gpu() -> None:
         if TAP.around_launch and not warmup:
             TAP.around_launch()
         if TAP.on_precision and kernel:
-            for precision in precisions_in(kernel.asm["ttir"]):
+            for precision in precisions_in(_first_ir(kernel)):
                 TAP.on_precision(precision)
         return kernel
 
@@ -279,8 +284,13 @@ _COMPILING = "raised while compiling"
 
 
 def _compile_status(error: BaseException) -> Status:
-    too_big = re.search(r"exceeds triton maximum tensor numel|[Ii]nsufficient registers|too much shared", str(error))
+    # An error quotes the source, so a static assertion's words count only at the start of a line.
+    too_big = re.search(r"(?m)^does not fit: |maximum tensor numel|[Ii]nsufficient registers|uses too much shared", _words_of(error))
     return Status.OUT_OF_RESOURCES if too_big or isinstance(error, MemoryError) else Status.COMPILE_ERROR
+
+
+def _words_of(error: BaseException) -> str:
+    return "\n".join(map(str, causes(error)))
 
 
 def status_of(error: BaseException) -> Status | None:

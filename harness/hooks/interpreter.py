@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton.runtime.jit import JITFunction
 
 from harness.hooks.internals import TAP, LaunchFailure
 from harness.values.precision import Precision
@@ -45,6 +46,10 @@ def tap_interpreter() -> None:
         except Exception as error:
             raise LaunchFailure(Status.UNSUPPORTED) from error
 
+    def compiled_only(*_: object, **__: object) -> None:
+        raise LaunchFailure(Status.UNSUPPORTED) from NotImplementedError("Triton's interpreter does not run Gluon")
+
+    JITFunction.run = compiled_only
     InterpretedFunction.run, GridExecutor.__init__ = run, find_constants
     # Most of the interpreter's time goes on patching the language again for each helper that a kernel calls, and on
     # overflow checks whose results it ignores.

@@ -20,7 +20,7 @@ class Precision(StrEnum):
 
 
 _IN_TTIR = {
-    Precision.TF32: re.compile(r"tt\.dot .*inputPrecision = tf32\b.*xf32> \*"),
+    Precision.TF32: re.compile(r"tt\.dot .*inputPrecision = tf32\b.*xf32> \*|warp_group_dot [^*]*\* \S+xf32,"),
     Precision.FLOAT16: re.compile(r"[x< ]f16\b"),
     Precision.BFLOAT16: re.compile(r"[x< ]bf16\b"),
 }

@@ -50,7 +50,8 @@ class Finisher:
         """`seed` is what the export falls back on. After the `deadline`, no domain grows around a timed shape."""
         self._harness, self._leaders, self._seed, self._deadline = harness, leaders, seed, deadline
         self._entry = Outline(parse(seed)).entry(harness.task.entry, harness.task.is_model)
-        self._platform = Platform(harness.survey.card.capability, harness.survey.card.sms, not harness.survey.timed)
+        survey = harness.survey
+        self._platform = Platform(survey.card.capability, survey.card.sms, not survey.timed, survey.triton_version)
         self._examiners: dict[Route, Examiner] = {}
         self._notes: list[str] = []
 

@@ -22,7 +22,7 @@ from search.rewrite.constants import is_count
 from search.rewrite.editor import Editor
 from search.rewrite.guards import guards
 from search.source.edits import Text
-from search.source.program import Program, argument
+from search.source.program import JITS, Program, argument
 from search.source.scopes import parameters, parse
 
 Traces = Mapping[Shape, Trace]
@@ -130,7 +130,7 @@ def _seeds_constants(seed: str, name: str) -> set[str]:
 
 
 def _unspecialise(program: Program, edit: Editor, kernel: ast.FunctionDef, names: list[str]) -> None:
-    jit = next(node for node in kernel.decorator_list if program.decorator(node) == "triton.jit")
+    jit = next(node for node in kernel.decorator_list if program.decorator(node) in JITS)
     listed = "[" + ", ".join(f'"{name}"' for name in names) + "]"
     if not isinstance(jit, ast.Call):
         edit.replace(jit, f"{edit.of(jit)}(do_not_specialize={listed})")

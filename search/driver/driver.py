@@ -158,7 +158,7 @@ class Driver:
             # An autotuner would overrule any knob that was set under it.
             is_autotuned = planter.pinned and first.source == planter.seed
             base = replace(first, source=planter.pinned[0]) if is_autotuned else first
-            loop.openings.add(steering.first_candidates(base, loop.space, lessons, options.moves))
+            loop.openings.add(steering.first_candidates(base, loop.space, lessons, options.moves(survey)))
         self._phase = "searching"
         began = time.monotonic()
         stopped = await self._search(
@@ -188,7 +188,7 @@ class Driver:
         options, task, survey, random = self.options, self.task, self.harness.survey, Random()
         recorder = Recorder(self.folder, task, survey, options.began, survey.operators)
         space = steering.space_for(options, task, survey, self.seed, steering_label(task, survey))
-        sampler = (options.own_sampler or SAMPLERS[options.sampler])(random, options.moves)
+        sampler = (options.own_sampler or SAMPLERS[options.sampler])(random, options.moves(survey))
         limits = steering.limits_for(options, task, survey)
         loop = Loop(self.harness, sampler, recorder, options.trials, go_on, space, limits)
         if options.agent:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from harness.values.verdict import Launch
 from search.ir.errors import NotApplicable
-from search.ir.kernel import kernels, multiplying
+from search.ir.kernel import launched, multiplying
 from search.moves.action import Action
 from search.record.trial import Trial
 from search.sites.sites import Site, sites, sites_by_key
@@ -60,7 +60,7 @@ class Focus:
 
     def _reaches(self, site: Site, launch: Launch) -> bool:
         """False if it is written inside another launch."""
-        calls = [(at.call.lineno, at.call.end_lineno or 0) for k in kernels(self._source) for at in k.launches]
+        calls = [(at.call.lineno, at.call.end_lineno or 0) for k in launched(self._source) for at in k.launches]
         within = [(first, last) for first, last in calls if first <= site.line <= last]
         return not within or any(first <= launch.line <= last for first, last in within)
 
@@ -68,11 +68,11 @@ class Focus:
         if name in self._shares:
             return self._shares[name]
         try:
-            launched = kernels(self._source)
+            found = launched(self._source)
         except NotApplicable:
             return 1.0
         # A helper counts as much as the kernels that call it.
-        callers = [k.name for k in launched if any(getattr(n, "id", "") == name for n in k.program.bodies(k.node))]
+        callers = [k.name for k in found if any(getattr(n, "id", "") == name for n in k.program.bodies(k.node))]
         return max((self._shares.get(caller, 0.0) for caller in callers), default=0.0)
 
 
@@ -86,7 +86,7 @@ def is_judged(seed: Trial) -> Callable[[Site], bool]:
 def _has_pipeline(source: str) -> bool:
     """A launch's stages act on products and on descriptors alone. A helper from another file may hold either."""
     try:
-        found = kernels(source)
+        found = launched(source)
     except NotApplicable:
         return True
-    return not found or any(k.values("dot", "helper", "descriptor_load", "descriptor_store") for k in found)
+    return not found or any(k.multiplies or k.values("helper", "descriptor_load", "descriptor_store") for k in found)

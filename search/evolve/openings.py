@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from harness.values.verdict import Configs, Shape, Status
 from search.evolve.sampler import Proposal
 from search.ir.errors import NotApplicable
-from search.ir.kernel import kernels
+from search.ir.kernel import launched
 from search.moves.pin_config import PIN_CONFIG, pinned
 from search.record.trial import Trial
 
@@ -79,7 +79,7 @@ def _pin_all(seed: str, configs: Configs, number: int) -> Iterator[str]:
     source = seed
     for name, listed in configs.items():
         try:
-            for kernel in (kernel for kernel in kernels(source) if kernel.name == name and listed):
+            for kernel in (kernel for kernel in launched(source) if kernel.name == name and listed):
                 source = pinned(kernel, number % len(listed), listed[number % len(listed)])
         except NotApplicable:
             continue

@@ -39,6 +39,7 @@ class Platform:
     sms: int
     is_interpreted: bool
     """Whether the winners were tested on Triton's interpreter, which takes tensors on the CPU."""
+    triton_version: str = ""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from harness import Harness
 from harness.values.verdict import Configs
 from search.evolve.openings import pins
 from search.ir.errors import NotApplicable
-from search.ir.kernel import Kernel, kernels
+from search.ir.kernel import Kernel, launched
 from search.moves.pin_config import prune_rules
 from search.rewrite.file import FileEdit
 from search.rewrite.lines import with_long_lines_broken
@@ -82,7 +82,7 @@ async def trusted_seed(harness: Harness, seed: str, configs: Configs, wrong: Col
 
 
 def _tuned(seed: str, configs: Configs) -> list[Kernel]:
-    found = (kernel for kernel in kernels(seed) if configs.get(kernel.name))
+    found = (kernel for kernel in launched(seed) if configs.get(kernel.name))
     return [kernel for kernel in found if _listed(kernel)]
 
 

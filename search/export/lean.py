@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from harness.source.outline import written
 from search.export.dispatch import Platform
+from search.export.gluon import guard_gluon
 from search.rewrite.editor import PRODUCT, SUM, Editor
 from search.rewrite.lines import with_long_lines_broken
 from search.rewrite.printing import host_cdiv
@@ -29,6 +30,8 @@ def lean(source: str, suffixes: tuple[str, ...], platform: Platform | None) -> s
     _pass_by_position(program, edit, lines)
     for binding in program.module.bindings.values():
         _move_into_kernels(program, edit, binding, lines)
+    if platform:
+        guard_gluon(program, edit, lines, platform.triton_version)
     for statement in (at for at in own if platform and isinstance(at, ast.Assign)):
         assert platform
         # Asking would start CUDA when the file is imported, which the seed does not.

@@ -202,10 +202,18 @@ class Expressions:
                 self.table.new("launch", *(at.value for at in arguments), names=names, data=arguments), node
             )
         value, operands = calls.called(Argument(callee, node.func), arguments, self.in_kernel)
+        if value.op == "warp_specialize":
+            self._partitions(node, value["functions_and_args"])
         if self.frame.caller is None:
             self.function.operands[node] = operands
         is_passed_on = len(arguments) == 1 and value is arguments[0].value
         return value if is_passed_on else self.computed(value, node)
+
+    def _partitions(self, node: ast.Call, listed: Value) -> None:
+        """Gluon runs them side by side. They are read as calls, one after another."""
+        for function, given in (at.inputs for at in listed.inputs if at.op == "tuple" and len(at.inputs) == 2):
+            if function.op == "function" and given.op == "tuple":
+                self.helper(node, function.data, list(map(Argument, given.inputs)))
 
     def _other(self, node: Any) -> Value:
         """Python that no kernel has, such as a comprehension: it depends on all of its parts."""

@@ -90,6 +90,8 @@ class Index:
             case Value("and" | "both", (left, right)):
                 first, second = self.conditions(left), self.conditions(right)
                 return None if first is None or second is None else first + second
+            case Value("full") if mask["value"].literal is True:
+                return []
             case Value("or") if test := self.guarded(mask):
                 return self.conditions(test)
             case Value("expand", (inner,)) if mask.shape:

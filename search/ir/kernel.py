@@ -1,6 +1,7 @@
 """One launched kernel: its values, its loops and accesses, and the launches that feed it."""
 
 import ast
+import re
 from collections import Counter
 from functools import cached_property, lru_cache
 
@@ -10,7 +11,7 @@ from search.ir.function import Carried, Function, Loop, Span
 from search.ir.graph import graph_of
 from search.ir.index import Index
 from search.ir.launch import Launch
-from search.ir.operations import ATOMICS, LOADS, SIZE_ARITHMETIC
+from search.ir.operations import ATOMICS, GLUON_PRODUCTS, LOADS, SIZE_ARITHMETIC
 from search.ir.value import Value, closure
 from search.source.edits import Text
 from search.source.inert import is_bare_string
@@ -70,6 +71,10 @@ class Kernel:
     def addressing(self) -> dict[Value, None]:
         """All that the accesses' addresses and masks are computed from."""
         return self.function.upstream(part for at in self.accesses for part in (at["pointer"], at.get("mask")) if part)
+
+    @property
+    def multiplies(self) -> bool:
+        return bool(self.values("dot") or self.function.written(*GLUON_PRODUCTS))
 
     def values(self, *ops: str, within: Span | Loop | None = None) -> list[Value]:
         return self.function.values(*ops, within=within.span if isinstance(within, Loop) else within)
@@ -161,28 +166,33 @@ class Kernel:
         """This kernel in an edited file."""
         if source == self.text.source:
             return self
-        known = next((kernel for kernel in kernels(source) if kernel.name == self.name), None)
+        known = next((kernel for kernel in launched(source) if kernel.name == self.name), None)
         program = known.program if known else program_of(source)
         namesakes = [[at for at in own.kernels if at.name == self.name] for own in (self.program, program)]
         node = namesakes[1][namesakes[0].index(self.node)]
         return known if known and known.node is node else Kernel(program, Text(source), node)
 
 
-@lru_cache(maxsize=64)
 def kernels(source: str) -> tuple[Kernel, ...]:
+    """Those that a move can rewrite. A Gluon kernel has only its knobs."""
+    return tuple(kernel for kernel in launched(source) if not kernel.program.is_gluon(kernel.node))
+
+
+@lru_cache(maxsize=64)
+def launched(source: str) -> tuple[Kernel, ...]:
     """The kernels that the file launches, other than fallbacks."""
     try:
         program, text = program_of(source), Text(source)
     except (SyntaxError, ValueError) as error:
         raise NotApplicable(f"the file does not parse: {error}") from error
-    launched = {launch.kernel for launch in program.launches}
-    return tuple(Kernel(program, text, node) for node in program.tuned_kernels if node in launched)
+    called = {launch.kernel for launch in program.launches}
+    return tuple(Kernel(program, text, node) for node in program.tuned_kernels if node in called)
 
 
 @lru_cache(maxsize=256)
 def multiplying(source: str) -> frozenset[str]:
-    """The names of the kernels that have a `tl.dot`."""
+    """The names of the kernels that use the tensor cores."""
     try:
-        return frozenset(kernel.name for kernel in (kernels(source) if "dot" in source else ()) if kernel.values("dot"))
+        return frozenset(at.name for at in (launched(source) if re.search("dot|mma", source) else ()) if at.multiplies)
     except (NotApplicable, RecursionError):
         return frozenset()

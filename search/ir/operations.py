@@ -22,6 +22,7 @@ REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "xor_sum", "reduce"}
 SCANS = {"cumsum", "cumprod", "associative_scan"}
 ATOMICS = {f"atomic_{name}" for name in ("add", "max", "min", "and", "or", "xor", "xchg")}
 HINTS = {"multiple_of", "max_contiguous", "max_constancy"}
+GLUON_PRODUCTS = {"warpgroup_mma", "tcgen05_mma", "mma_v2"}
 RANDOM = {"rand", "randn", "randint"}
 _UNARY = {
     *("abs", "ceil", "cos", "erf", "exp", "exp2", "floor", "log", "log2", "rsqrt", "sigmoid", "sin", "sqrt", "sqrt_rn"),
@@ -59,11 +60,11 @@ _SIGNATURES = {
     "reduce": "input axis combine_fn | keep_dims",
     "associative_scan": "input axis combine_fn | reverse",
     "cast": "input dtype | fp_downcast_rounding bitcast",
-    "arange": "start end |",
+    "arange": "start end | layout",
     "dot": "input other | acc input_precision allow_tf32 max_num_imprecise_acc out_dtype",
-    "zeros": "shape dtype |",
+    "zeros": "shape dtype | layout",
     "zeros_like": "input |",
-    "full": "shape value dtype |",
+    "full": "shape value dtype | layout",
     "where": "condition x y |",
     "clamp": "x min max |",
     "fma": "x y z |",
@@ -75,6 +76,9 @@ _SIGNATURES = {
     "make_block_ptr": "base shape strides offsets block_shape | order",
     "advance": "base offsets |",
     "make_tensor_descriptor": "base shape strides block_shape | padding_option",
+    "allocate_shared_memory": "element_ty shape layout | value",
+    "convert_layout": "input layout | assert_trivial",
+    "warp_specialize": "functions_and_args worker_num_warps | worker_num_regs",
 }
 REQUIRED = {op: tuple(text.partition("|")[0].split()) for op, text in _SIGNATURES.items()}
 PARAMETERS = {op: tuple(text.replace("|", "").split()) for op, text in _SIGNATURES.items()}

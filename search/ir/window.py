@@ -12,7 +12,7 @@ from search.ir.polynomial import ONE, Polynomial
 from search.ir.value import Value
 
 # A descriptor has at most five axes, each under 2**31. One that picks the matrix had no bound, so it gets the most.
-_MOST_STACKS, LARGEST = 3, 2**31 - 1
+MOST_STACKS, LARGEST = 3, 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,12 @@ def window_of(kernel: Kernel, access: Value) -> Window | None:
         )
         address -= (axes[-1].offset + Polynomial.of(lane)) * stride
     tensors = [at for at in kernel.tensors(access["pointer"]) if address.coefficient(at) == ONE]
-    transposed = _guess_unit(kernel, axes[0]) > _guess_unit(kernel, axes[1])
+    transposed = guess_unit(kernel, axes[0].stride) > guess_unit(kernel, axes[1].stride)
     outer, inner = axes[::-1] if transposed else axes
     if len(tensors) != 1 or not is_scalar(address) or not (inner.stride == ONE or inner.stride.atom):
         return None
     stacks = [_stack(kernel, address, atom) for atom in _moving(kernel, address, access)]
-    if not all(stacks) or len(stacks) > (_MOST_STACKS if is_load else 0) or inner.offset.divided(inner.size) is None:
+    if not all(stacks) or len(stacks) > (MOST_STACKS if is_load else 0) or inner.offset.divided(inner.size) is None:
         return None
     for stack in filter(None, stacks):
         address -= stack.offset * stack.stride
@@ -141,12 +141,12 @@ def _counts_up(value: Value) -> bool:
     return bool(bounds[2:]) and bounds[0].literal == 0 and (bounds[2].integer or 1) > 0
 
 
-def _guess_unit(kernel: Kernel, axis: Axis) -> int:
-    """Highest for the axis most likely to have stride 1. The guard has the last word."""
-    stride = axis.stride.atom
+def guess_unit(kernel: Kernel, step: Polynomial) -> int:
+    """Highest for the stride that is most likely to be 1. The guard has the last word."""
+    stride = step.atom
     match kernel.launches[0].given(stride.data.name) if stride and stride.op == "parameter" else None:
         case Value("stride", (tensor, at)) if at.integer is not None:
             return 9 - at.integer % 9 if is_turned(tensor) else at.integer % 9
         case Value() as given if given.literal == 1:
             return 99
-    return 99 * (axis.stride == ONE)
+    return 99 * (step == ONE)

@@ -34,6 +34,7 @@ from search.moves import (
     roll,
     rows,
     shortlist,
+    specialize_warps,
     split_dot,
     split_k,
     split_loop,
@@ -89,13 +90,16 @@ MOVES: list[Move] = [
     one_pass.ONE_PASS,
     split_loop.SPLIT_LOOP,
     dependent_launch.DEPENDENT_LAUNCH,
+    specialize_warps.SPECIALIZE_WARPS,
     lossy.TF32,
     lossy.APPROXIMATE,
 ]
 
 
-def allowed(structural: bool = True, lossy: bool = False) -> tuple[Move, ...]:
-    return tuple(move for move in MOVES if (structural or not move.structural) and (lossy or not move.lossy))
+def allowed(structural: bool = True, lossy: bool = False, capability: int | None = None) -> tuple[Move, ...]:
+    """`capability` is that of the GPU that judges, if there is one."""
+    usable = (move for move in MOVES if move.capability in (None, capability))
+    return tuple(move for move in usable if (structural or not move.structural) and (lossy or not move.lossy))
 
 
 def replay(action: Action, source: str) -> str:

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from search.ir.errors import NotApplicable
-from search.ir.kernel import multiplying
+from search.ir.kernel import Kernel, launched, multiplying
 from search.moves.action import KNOBS, Action
 from search.moves.move import Move
 from search.moves.pin_config import PIN_CONFIG
+from search.sites.assertions import breaks_an_assertion
 from search.sites.sites import TRITON_DEFAULTS, Kind, Site, Value, sites, sites_by_key, with_knobs
 
 # A thread has 255 registers. Past this the tile spills, and ptxas takes many seconds to say so. A product's operands
@@ -62,12 +63,25 @@ def neighbours(site: Site) -> list[Value]:
 
 
 def fits(source: str, changes: Mapping[str, Value]) -> bool:
-    """False where a change makes some kernel's largest tile far too big for its threads."""
+    """False where a change breaks a static assertion, or makes a kernel's largest tile far too big for its threads."""
+    if "static_assert" in source and any(breaks_an_assertion(at, _knobs(source, changes, at)) for at in launched(source)):
+        return False
     if all(sites_by_key(source)[key].kind not in ("tile", "num_warps") for key in changes):
         return True
     before, after = _loads(source, {}), _loads(source, changes)
     most = _MAX_WITH_DOT if multiplying(source) else _MAX_ELEMENTS_PER_THREAD
     return all(load <= max(most, before[kernel]) for kernel, load in after.items())
+
+
+def _knobs(source: str, changes: Mapping[str, Value], kernel: Kernel) -> dict[str, int]:
+    """Of a kernel with one launch. With more, a name need not have one value."""
+    own = (site for site in sites(source) if site.kernel == kernel.name and len(kernel.launches) == 1)
+    found = {site.name: changes.get(site.key, site.value) for site in own if not _is_several(source, site)}
+    return {name: value for name, value in found.items() if isinstance(value, int)}
+
+
+def _is_several(source: str, site: Site) -> bool:
+    return sum((at.kernel, at.name) == (site.kernel, site.name) for at in sites(source)) > 1
 
 
 def _loads(source: str, changes: Mapping[str, Value]) -> dict[str, float]:

@@ -36,6 +36,8 @@ class Move:
     """Whether it often pays only once the knobs are tuned again."""
     lossy: bool = False
     promise: Promise | None = None
+    capability: int | None = None
+    """The one kind of GPU on which its result runs, such as 90. Triton's interpreter cannot run it."""
 
     def actions(self, source: str) -> Sequence[Action]:
         return _actions(self, source)

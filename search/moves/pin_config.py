@@ -18,7 +18,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from search.ir.errors import NotApplicable
-from search.ir.kernel import Kernel, kernels
+from search.ir.kernel import Kernel, launched
 from search.moves.structural import numbered, structural
 from search.rewrite.lines import with_long_lines_broken
 from search.rewrite.rewrite import Rewrite
@@ -60,7 +60,7 @@ def pinned(kernel: Kernel, number: int, keywords: Mapping[str, object] | None) -
 def chooses_by_call(source: str) -> bool:
     """Whether an autotuner may rule a config out for some calls: by a prune, or by a `tl.static_assert` that fails."""
     try:
-        tuned = [kernel for kernel in kernels(source) if kernel.program.wrapper(kernel.node, "autotune")]
+        tuned = [kernel for kernel in launched(source) if kernel.program.wrapper(kernel.node, "autotune")]
     except NotApplicable:
         return False
     return any(map(_chooses_by_call, tuned))

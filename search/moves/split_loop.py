@@ -7,7 +7,7 @@
 A causal mask cuts only the tiles on the diagonal. Always valid: the kernel computes where the tests begin to fail.
 """
 
-from functools import reduce
+from functools import partial, reduce
 
 from search.ir.errors import NotApplicable
 from search.ir.function import Loop
@@ -15,9 +15,11 @@ from search.ir.index import is_lane
 from search.ir.kernel import Kernel
 from search.ir.legality import is_invariant
 from search.ir.polynomial import ONE, Polynomial
-from search.ir.value import Value
+from search.ir.value import Value, closure
 from search.moves.move import Promise
 from search.moves.structural import labelled, structural
+from search.rewrite.inductions import advanced, with_closed_forms
+from search.rewrite.respell import Respell
 from search.rewrite.rewrite import Rewrite
 
 
@@ -36,6 +38,8 @@ def _loops(kernel: Kernel) -> dict[str, Loop]:
 def SPLIT_LOOP(edit: Rewrite, loop: Loop) -> None:
     kernel, index = edit.kernel, edit.kernel.index
     found = {test: own for test in kernel.editable("lt", "le", within=loop) if (own := _clear_for(kernel, loop, test))}
+    # A load's mask costs little, and says where the matrix ends if its tile is to go through a descriptor.
+    found = {test: own for test, own in found.items() if not _only_masks(kernel, test)}
     is_causal = any(sum(map(is_lane, (index.comparison(test) or ONE).atoms)) > 1 for test in found)
     if (
         not is_causal
@@ -44,6 +48,9 @@ def SPLIT_LOOP(edit: Rewrite, loop: Loop) -> None:
     ):
         raise NotApplicable(f"the loop on line {loop.line} has no mask of rows against its own columns left")
     edit.require_own(loop, *found)
+    if advanced(kernel, loop):
+        # The second loop would start from wherever the first has left them, and its tiles be windows on nothing.
+        raise Respell(partial(with_closed_forms, labels=(kernel.label(loop),)), "the loop advances its pointers")
     start, stop, step = loop.bounds
     counts = dict.fromkeys(index.value(room + rate - ONE) // index.value(rate) for _, room, rate in found.values())
     count = reduce(lambda a, b: a.then("minimum", b), counts).then("maximum", 0)
@@ -55,6 +62,11 @@ def SPLIT_LOOP(edit: Rewrite, loop: Loop) -> None:
     _set_bounds(edit, loop, edit.text(whole), stop)
     edit.before(loop.node, clear.statement(loop.node))
     edit.leaves_dead_code()
+
+
+def _only_masks(kernel: Kernel, test: Value) -> bool:
+    tests = closure([test], lambda at: (user for user in kernel.users(at) if user.dtype.is_test))
+    return all(user in tests or user.op == "load" for at in tests for user in kernel.users(at))
 
 
 def _clear_for(kernel: Kernel, loop: Loop, test: Value) -> tuple[bool, Polynomial, Polynomial] | None:

@@ -91,7 +91,7 @@ class _Rule:
                 yield action
             reasons.append(f"{kernel.name}: " * (len(found) > 1) + next(iter(own), self.otherwise))
         if not applies:
-            raise NotApplicable("; ".join(reasons) or "the file launches no kernel")
+            raise NotApplicable("; ".join(reasons) or "the file launches no Triton kernel that can be rewritten")
 
     def take(self, source: str, action: Action) -> str:
         source, reason = with_plain_lines(source), f"the file launches no kernel called {action.kernel}"

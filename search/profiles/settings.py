@@ -13,6 +13,7 @@ from harness.values.card import TYPICAL
 from harness.values.leniency import WAIVABLE
 from harness.workers.requests import DEFAULT_TIMEOUT_S
 from search.evolve import SAMPLERS
+from harness.task import Survey
 from search.moves import Move, allowed
 from search.profiles.checks import FLAG, TEXT, Check, each, integer, one_of, positive
 from search.spaces.priors import PRIORS
@@ -56,9 +57,8 @@ class Settings:
                 flag = setting.name.replace("_", "-").replace("shapes", "shape")
                 raise UsageError(f"--{flag} is {value!r}, and must be {wanted}")
 
-    @property
-    def moves(self) -> tuple[Move, ...]:
-        return allowed(structural=not self.knobs_only, lossy=self.allow_lossy)
+    def moves(self, survey: Survey) -> tuple[Move, ...]:
+        return allowed(not self.knobs_only, self.allow_lossy, survey.card.capability if survey.timed else None)
 
     @property
     def uses_cccl(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from search.ir.conditions import Condition, condition_in
+from search.ir.conditions import Condition, Kind, condition_in
 from search.ir.errors import NotApplicable
 from search.ir.graph import Graph
 from search.ir.launch import Launch
@@ -64,6 +64,9 @@ def guards(graph: Graph) -> Iterator[Guard]:
 def add_guards(edit: FileEdit, wanted: Mapping[Launch, Wanted]) -> None:
     """Launches that an earlier rewrite has guarded keep their one fallback, behind the conditions of both."""
     earlier = {guard.launch.call: guard for guard in guards(edit.kernel.graph)}
+    if any(at.kind is Kind.PLATFORM for own in wanted.values() for at in own.conditions):
+        # Elsewhere all that the earlier rewrites have gained still holds.
+        earlier = {}
     if all(at.call in earlier and _can_join(edit, earlier[at.call], wanted[at]) for at in wanted):
         for launch, own in wanted.items():
             _narrow(edit, earlier[launch.call], own.conditions)

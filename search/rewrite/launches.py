@@ -13,7 +13,7 @@ from search.rewrite.file import FileEdit
 from search.rewrite.spelling import Names, Speller
 from search.source.program import argument
 
-_ON_HOST = {*SIZE_ARITHMETIC, "neg", "truediv", "named", "constant", "parameter", "import"}
+_ON_HOST = {*SIZE_ARITHMETIC, "neg", "truediv", "named", "constant", "parameter", "import", "text"}
 _WRITTEN_OUT = {*SIZE_ARITHMETIC, "next_power_of_2", "named"}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
-from search.ir.value import Value
+from search.ir.value import Value, closure
 from search.source.program import Program, argument
 
 Count = tuple[str, ast.expr | ast.arg, tuple[int, ...]]
@@ -14,6 +14,7 @@ Count = tuple[str, ast.expr | ast.arg, tuple[int, ...]]
 
 _LOOP_SETTINGS = {"num_stages": ("stages", (1, 2, 3, 4, 5)), "loop_unroll_factor": ("unroll", (1, 2, 4, 8))}
 _POWERS = (1, 2, 4, 8, 16, 32, 64)
+_DEPTHS, _REGISTERS = (2, 3, 4, 5, 6, 7, 8), (24, 40, 56, 72, 88, 104, 120)
 _PROGRAMS_PER_SM = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 
 
@@ -28,6 +29,7 @@ def counts(kernel: Kernel) -> Iterator[Count]:
     for swizzle in kernel.values("swizzle2d"):
         for call in (at for at in function.places[swizzle] if at in function.operands):
             yield _held(program, function.operands[call]["size_g"], "group", _POWERS)
+    yield from _of_gluon(kernel) if program.is_gluon(kernel.node) else ()
     for clipped in function.written("minimum"):
         if kernel.follows(clipped, "program_id") and not kernel.follows(clipped, "arange", "load"):
             yield from ((size.data.name, size.data.node, _POWERS) for size in _run_lengths(clipped))
@@ -38,6 +40,21 @@ def counts(kernel: Kernel) -> Iterator[Count]:
                 for factor, other in ((node.left, node.right), (node.right, node.left)):
                     if any(getattr(n, "attr", "") == "multi_processor_count" for n in program.reach(other)):
                         yield "programs_per_sm", factor, _PROGRAMS_PER_SM
+
+
+def _of_gluon(kernel: Kernel) -> Iterator[Count]:
+    """The depth of a ring of buffers, a partition's registers, and the order in which the partitions visit tiles."""
+    function = kernel.function
+    shapes = [at["shape"].plain for at in function.written("allocate_shared_memory")]
+    firsts = (at.inputs[0] for at in shapes if at.op in ("tuple", "add") and at.inputs[1:])
+    uses = {
+        _DEPTHS: [at.inputs[0] if at.op == "tuple" else at for at in firsts],
+        _REGISTERS: [own for at in function.written("warp_specialize") if (own := at.get("worker_num_regs"))],
+        _POWERS: [at["size_g"] for at in function.written("swizzle2d")],
+    }
+    for choices, values in uses.items():
+        parts = closure(values, lambda at: () if at.op == "floordiv" and choices is _DEPTHS else at.inputs)
+        yield from ((at.data.name, at.data.node, choices) for at in parts if at.op == "parameter" and at.is_static)
 
 
 def _run_lengths(clipped: Value) -> list[Value]:

@@ -166,7 +166,7 @@ class _Finder:
         ]
 
     def _has_dot(self, kernel: ast.FunctionDef) -> bool:
-        return bool(self.sharing.kernel(kernel).values("dot"))
+        return self.sharing.kernel(kernel).multiplies
 
     def _number(self, node: ast.expr, offset: int = 0) -> Callable[[Value], Edit]:
         return lambda value: self.text.replace(node, str(int(value or 0) + offset))

@@ -12,7 +12,11 @@ from search.source.scopes import NAME_FIELD, Binding, Scopes, parse
 TL = "triton.language."
 FALLBACK = "_fallback"
 """Ends the name of the copy that a guarded move keeps for the other cases. Nothing tunes it."""
-_WRAPPERS = {"triton.jit", "triton.autotune", "triton.heuristics"}
+GLUON = "triton.experimental.gluon"
+HAS_GLUON = "HAS_GLUON"
+"""The constant behind which a move puts its Gluon kernel. An export adds the release of Triton to it."""
+JITS = ("triton.jit", f"{GLUON}.jit")
+_WRAPPERS = {*JITS, "triton.autotune", "triton.heuristics"}
 _SPELT = NAME_FIELD | {ast.alias: "name", ast.keyword: "arg"}
 _ARITHMETIC: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -78,7 +82,10 @@ class Program(Scopes):
         return self.called(node) or self.dotted(node)
 
     def is_kernel(self, node: ast.AST) -> bool:
-        return isinstance(node, ast.FunctionDef) and "triton.jit" in map(self.decorator, node.decorator_list)
+        return isinstance(node, ast.FunctionDef) and any(self.decorator(at) in JITS for at in node.decorator_list)
+
+    def is_gluon(self, kernel: ast.FunctionDef) -> bool:
+        return JITS[1] in map(self.decorator, kernel.decorator_list)
 
     def has_foreign_decorator(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
         known = _WRAPPERS | {"builtins.staticmethod", "builtins.classmethod", "torch.no_grad", "torch.inference_mode"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.task import Survey, Task
 from search.ir.errors import NotApplicable
-from search.ir.kernel import kernels
+from search.ir.kernel import launched
 from search.ir.operations import REDUCTIONS, SCANS
 from search.spaces.tunings import SHIPPED, space_of
 from taxonomy import label_task
@@ -52,7 +52,7 @@ def steering_label(task: Task, survey: Survey) -> Label:
 def algorithm_for(source: str, l1: str, l2: str, keywords: tuple[str, ...] = ()) -> str | None:
     """What the kernels do counts most, then the task's labels and keywords."""
     try:
-        found = kernels(source)
+        found = launched(source)
     except NotApplicable:
         found = ()
     for algorithm, operations in _BY_OPERATION.items():
@@ -64,7 +64,7 @@ def algorithm_for(source: str, l1: str, l2: str, keywords: tuple[str, ...] = ())
             return algorithm
     if l1 in _BY_LABEL:
         return _BY_LABEL[l1]
-    if not found or any(kernel.values("dot") for kernel in found):
+    if not found or any(kernel.multiplies for kernel in found):
         return None
     return "reduce" if any(kernel.values(*REDUCTIONS) for kernel in found) else "transform"
 
