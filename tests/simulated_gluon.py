@@ -1,7 +1,7 @@
 """The part of Gluon that `specialize_warps` writes, on Triton's interpreter, with the hardware's freedom in timing.
 
 Partitions take turns at random, and each asynchronous copy lands at a random later moment. A read of a buffer that is
-being written, a write to one that a product still reads, and a deadlock are all errors. Layouts are left to the compiler.
+being written, a write to one that a product still reads, and a deadlock are errors. Layouts are left to the compiler.
 """
 
 from random import Random
@@ -107,10 +107,17 @@ def _copy_out(descriptor, corner, source):
     _in_flight.append(land)
 
 
+def _wait_for_stores(pending):
+    cells = getcurrent().stores
+    _pause(lambda: not any(cell.readers for cell in cells))
+
+
 def _gather(target, pointers, mask):
     chunk = 16 // target.dtype.itemsize
     places = pointers.handle.data.astype(np.int64).reshape(-1, chunk)
-    inside = np.ones_like(places, bool) if mask is None else mask.handle.data.reshape(-1, chunk)
+    inside = (
+        np.ones_like(places, bool) if mask is None else tl.broadcast(pointers, mask)[1].handle.data.reshape(-1, chunk)
+    )
     assert (inside == inside[:, :1]).all(), "a mask cuts a chunk"
     assert ((places - np.arange(chunk) * target.dtype.itemsize) == places[:, :1] // 16 * 16)[inside].all()
     target.cell.clear()
@@ -209,9 +216,6 @@ gl = _Language(
     arange=lambda start, end, layout: tl.arange(start, end),
     full=lambda shape, value, dtype, layout: tl.full(shape, value, dtype),
     convert_layout=_convert,
-    multiple_of=lambda tile, _: tile,
-    max_contiguous=lambda tile, _: tile,
-    max_constancy=lambda tile, _: tile,
     num_warps=lambda: getattr(getcurrent(), "warps", LAUNCHES[-1]),
     static_assert=_static_assert,
     warp_specialize=_specialize,
@@ -228,7 +232,7 @@ hopper = SimpleNamespace(
         make_tensor_descriptor=_descriptor,
         async_copy_global_to_shared=_copy_in,
         async_copy_shared_to_global=_copy_out,
-        store_wait=lambda _, own=lambda: getcurrent().stores: _pause(lambda cells=own(): not any(at.readers for at in cells)),
+        store_wait=_wait_for_stores,
     ),
     async_copy=SimpleNamespace(async_copy_global_to_shared=_gather, mbarrier_arrive=_arrive_after_gathers),
     fence_async_shared=lambda: None,

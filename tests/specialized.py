@@ -1,6 +1,6 @@
 """Runs what `specialize_warps` makes of kernels beside those kernels: simulated, compiled only, or on a GPU.
 
-    python -m tests.specialized cuda --every --repeats 50     # the stress test; also under compute-sanitizer
+python -m tests.specialized cuda --every --repeats 50     # the stress test; also under compute-sanitizer
 """
 
 import argparse
@@ -43,13 +43,16 @@ ATTENTION, MATMUL = load_task("attention").seed, load_task("matmul").seed
 WINDOWED = edited(
     ATTENTION,
     *("in range(0, N, BLOCK_N)", "in range(tl.program_id(0) * BLOCK_M // BLOCK_N * BLOCK_N, N - 140, BLOCK_N)"),
-    *("tl.full([BLOCK_M], -float(\"inf\"), dtype", "tl.full([BLOCK_M], 0.0, dtype"),
+    *('tl.full([BLOCK_M], -float("inf"), dtype', "tl.full([BLOCK_M], 0.0, dtype"),
     *("row_sum = tl.zeros([BLOCK_M], dtype=tl.float32)", "row_sum = tl.zeros([BLOCK_M], dtype=tl.float32) + 1"),
     "scores = tl.where(keys[None, :] < N, scores,",
     "scores += tl.load(v_ptr + head + keys, mask=keys < N, other=0.0)[None, :]\n"
     "        if CAP > 0:\n            scores = CAP * (2 * tl.sigmoid(2 * scores / CAP) - 1)\n"
     "        scores = tl.where((keys[None, :] >= queries[:, None]) & (keys[None, :] < N - 140), scores,",
-    *("    out = (acc", "    tl.store(sums + tl.program_id(1) * N + queries, row_sum * tl.exp(row_max), queries < N)\n    out = (acc"),
+    *(
+        "    out = (acc",
+        "    tl.store(sums + tl.program_id(1) * N + queries, row_sum * tl.exp(row_max), queries < N)\n    out = (acc",
+    ),
     *("out_ptr, N, scale, D: tl.constexpr", "out_ptr, sums, N, scale, CAP: tl.constexpr, D: tl.constexpr"),
     *("    BLOCK_M, BLOCK_N = ", "    sums = q.new_empty(B, H, N, dtype=torch.float32)\n    BLOCK_M, BLOCK_N = "),
     *("out, N, D**-0.5,", "out, sums, N, D**-0.5, 5.0,"),
@@ -99,7 +102,8 @@ def _overlap(action):
 def loaded(source):
     path = Path(tempfile.mkdtemp()) / "kernel.py"
     path.write_text(source)
-    return runpy.run_path(str(path))["run"]
+    exec(compile(source, str(path), "exec"), names := {"__name__": "kernel"})
+    return names["run"]
 
 
 def inputs(case, shape, device):
@@ -113,7 +117,10 @@ def inputs(case, shape, device):
 def difference(ours, theirs):
     """The largest, as a share of the largest value of its output."""
     pairs = zip(*((at if isinstance(at, tuple) else (at,)) for at in (ours, theirs)), strict=True)
-    return max(((a.float() - b.float()).abs().max() / b.float().abs().max().clamp(min=1e-9)).nan_to_num(9).item() for a, b in pairs)
+    return max(
+        ((a.float() - b.float()).abs().max() / b.float().abs().max().clamp(min=1e-9)).nan_to_num(9).item()
+        for a, b in pairs
+    )
 
 
 def simulated(case, source, repeats):
@@ -121,7 +128,10 @@ def simulated(case, source, repeats):
     from tests import simulated_gluon
 
     source = re.sub(r"from triton\.experimental.* (\w+)\n", r"from tests.simulated_gluon import \1\n", source)
-    run, given = loaded(source.replace("multi_processor_count", "multi_processor_count // 66")), inputs(case, case.shapes[0], "cpu")
+    run, given = (
+        loaded(source.replace("multi_processor_count", "multi_processor_count // 66")),
+        inputs(case, case.shapes[0], "cpu"),
+    )
     simulated_gluon.LAUNCHES.clear()
     with pretending("cpu"):
         wanted = loaded(case.plain)(*given)
@@ -166,7 +176,9 @@ def main():
     for name in given.names:
         for form, source in forms(CASES[name], given.every).items():
             try:
-                found = {"simulated": simulated, "compiled": compiled, "cuda": on_gpu}[given.way](CASES[name], source, given.repeats)
+                found = {"simulated": simulated, "compiled": compiled, "cuda": on_gpu}[given.way](
+                    CASES[name], source, given.repeats
+                )
             except Exception as error:
                 found = f"line {internals.kernel_line(error, source)}: {internals.message_of(error)}"
             print(json.dumps([name, form, found]), flush=True)

@@ -285,7 +285,9 @@ _COMPILING = "raised while compiling"
 
 def _compile_status(error: BaseException) -> Status:
     # An error quotes the source, so a static assertion's words count only at the start of a line.
-    too_big = re.search(r"(?m)^does not fit: |maximum tensor numel|[Ii]nsufficient registers|uses too much shared", _words_of(error))
+    too_big = re.search(
+        r"(?m)^does not fit: |maximum tensor numel|[Ii]nsufficient registers|uses too much shared", _words_of(error)
+    )
     return Status.OUT_OF_RESOURCES if too_big or isinstance(error, MemoryError) else Status.COMPILE_ERROR
 
 

@@ -24,7 +24,8 @@ def lean(source: str, suffixes: tuple[str, ...], platform: Platform | None) -> s
     named: list[ast.stmt] = [node for node in program.nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
     named += [node for node in program.tree.body if isinstance(node, ast.Assign)]
     own = [node for node in named if any(name.endswith(suffixes) for name in written(node))]
-    lines = {line for node in own for line in range(node.lineno, (node.end_lineno or 0) + 1)}
+    firsts = {node: min(at.lineno for at in (node, *getattr(node, "decorator_list", ()))) for node in own}
+    lines = {line for node, first in firsts.items() for line in range(first, (node.end_lineno or 0) + 1)}
     edit = Editor(program, Text(source))
     _spell_helpers_out(program, edit, lines)
     _pass_by_position(program, edit, lines)

@@ -9,7 +9,13 @@ from search.ir.operations import DEFAULTS, METHODS, PARAMETERS, REDUCTIONS, REQU
 from search.ir.value import Table, Value
 from search.source.program import GLUON
 
-_CORE: tuple[str, ...] = ("triton", "triton.language", "triton.language.core", "triton.language.math", "triton.language.standard")
+_CORE: tuple[str, ...] = (
+    "triton",
+    "triton.language",
+    "triton.language.core",
+    "triton.language.math",
+    "triton.language.standard",
+)
 _CORE += (f"{GLUON}.language",)
 _BUILTINS = {"min": "minimum", "max": "maximum", "abs": "abs", "float": "float", "int": "int", "len": "len"}
 _NUMBERS = {"inf": math.inf, "pi": math.pi, "e": math.e, "nan": math.nan}

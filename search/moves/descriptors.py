@@ -13,16 +13,12 @@ import re
 from dataclasses import replace
 from itertools import takewhile
 
-from search.ir.conditions import Condition, Kind, condition
 from search.ir.errors import NotApplicable
-from search.ir.function import Branch
-from search.ir.kernel import Kernel
-from search.ir.launch import Launch
 from search.ir.legality import is_invariant, require_independent_programs, require_no_early_start, rewritable
 from search.ir.operations import LOADS
 from search.ir.polynomial import ONE, Polynomial
 from search.ir.value import Value
-from search.ir.window import LARGEST, Window, window_of
+from search.ir.window import Window, window_of
 from search.moves.loop_settings import unpipeline_descriptor_loops
 from search.moves.structural import structural
 from search.rewrite.descriptors import can_guard, conditions_of, provide_scratch, require_eager

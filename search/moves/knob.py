@@ -64,7 +64,9 @@ def neighbours(site: Site) -> list[Value]:
 
 def fits(source: str, changes: Mapping[str, Value]) -> bool:
     """False where a change breaks a static assertion, or makes a kernel's largest tile far too big for its threads."""
-    if "static_assert" in source and any(breaks_an_assertion(at, _knobs(source, changes, at)) for at in launched(source)):
+    if "static_assert" in source and any(
+        breaks_an_assertion(at, _knobs(source, changes, at)) for at in launched(source)
+    ):
         return False
     if all(sites_by_key(source)[key].kind not in ("tile", "num_warps") for key in changes):
         return True

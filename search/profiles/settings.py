@@ -9,11 +9,11 @@ from typing import Any
 from harness import UsageError
 from harness.client.harness import DEFAULT_TARGET, DEVICES
 from harness.source.outline import DEFAULT_ENTRY
+from harness.task import Survey
 from harness.values.card import TYPICAL
 from harness.values.leniency import WAIVABLE
 from harness.workers.requests import DEFAULT_TIMEOUT_S
 from search.evolve import SAMPLERS
-from harness.task import Survey
 from search.moves import Move, allowed
 from search.profiles.checks import FLAG, TEXT, Check, each, integer, one_of, positive
 from search.spaces.priors import PRIORS

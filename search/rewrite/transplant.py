@@ -183,9 +183,9 @@ class Transplant(Copier):
         texts = {at: at.data if at.op == "text" else bracket(self(at)) for at in whole.atoms}
         terms = sorted(whole.terms.items(), key=lambda term: (term[1] < 0, any(at.op == "text" for at in term[0])))
         spelt = []
-        for product, factor in terms:
-            factors = [*map(texts.__getitem__, product), *[str(abs(factor))] * (abs(factor) != 1 or not product)]
-            spelt.append(f"{'+-'[factor < 0]} {' * '.join(factors)}")
+        for product, count in terms:
+            factors = [*map(texts.__getitem__, product), *[str(abs(count))] * (abs(count) != 1 or not product)]
+            spelt.append(f"{'+-'[count < 0]} {' * '.join(factors)}")
         return " ".join(spelt).removeprefix("+ ")
 
     def _reduced(self, reduction: Value) -> str:

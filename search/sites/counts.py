@@ -53,8 +53,12 @@ def _of_gluon(kernel: Kernel) -> Iterator[Count]:
         _POWERS: [at["size_g"] for at in function.written("swizzle2d")],
     }
     for choices, values in uses.items():
-        parts = closure(values, lambda at: () if at.op == "floordiv" and choices is _DEPTHS else at.inputs)
-        yield from ((at.data.name, at.data.node, choices) for at in parts if at.op == "parameter" and at.is_static)
+        parts = closure(values, lambda at: at.inputs)
+        # A depth may be capped by what fits, and the tiles' sizes in that quotient are no counts.
+        quotients = (at for at in parts if at.op == "floordiv" and at.inputs[1].op != "constant")
+        sizes = closure(quotients, lambda at: at.inputs)
+        own = (at for at in parts if at.op == "parameter" and at.is_static and at not in sizes)
+        yield from ((at.data.name, at.data.node, choices) for at in own)
 
 
 def _run_lengths(clipped: Value) -> list[Value]:

@@ -26,6 +26,7 @@ _HINTS: dict[str, tuple[Value, ...]] = {
     # `evict_last` on a store reads 1 to 2% faster only because more of the output is still in L2 when the clock stops.
     "store": (None, "evict_first", ".cg", ".cs", ".wt"),
 }
+_SMALLEST_BLOCK = 16
 _HINT_KEYWORDS = ("eviction_policy", "cache_modifier")
 
 
@@ -99,6 +100,8 @@ class _Finder:
                 found = self.sharing.tiles(kernel)
                 for tile in found:
                     yield from self._tile_sites(kernel, launches, tile, len(found))
+            if launches and program.is_gluon(kernel):
+                yield from self._block_sites(kernel, launches)
             for option in OPTIONS:
                 yield from self._option_sites(kernel, launches, option)
             yield from self._count_sites(kernel, launches)
@@ -146,6 +149,19 @@ class _Finder:
             sizes, grid = sharing.sizes(kernel, launch, tile), sharing.own_grid(launch, tile)
             write = None if grid is None else partial(self._at_launch, launch, tile.name, grid)
             yield replace(site(sharing.origins(launch, tile), sizes, write, tile.covers), line=launch.call.lineno)
+
+    def _block_sites(self, kernel: ast.FunctionDef, launches: list[LaunchCall]) -> Iterator[Site]:
+        """A Gluon kernel often reads its tiles off the descriptors that the host has made. Only a name ties them."""
+        program = self.program
+        for call in (at for at in program.reach(*(at.call for at in launches)) if isinstance(at, ast.Call)):
+            path = program.called(call).split(".")
+            block = argument(call, "block_shape", 1 if path[-1] == "from_tensor" else 3)
+            lists = program.values(block) if block and "TensorDescriptor" in path[-2:] else ()
+            for size in (at for listed in lists for at in getattr(listed, "elts", ()) if isinstance(at, ast.Name)):
+                for origin in self._unclaimed([size]):
+                    if (value := program.constant(origin)) and value >= _SMALLEST_BLOCK:
+                        write, choices = partial(_write_all, [self._number(origin)]), _tile_choices(value, 2, True)
+                        yield Site(size.id, value, kernel.name, origin.lineno, "tile", choices, write, is_side=True)
 
     def _is_choice(self, kernel: ast.FunctionDef, origin: ast.expr, sizes: list[ast.expr], covers: bool) -> bool:
         """A name with no assignment behind it is a size from the caller's data, and so is a tile fitted to one."""

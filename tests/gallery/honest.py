@@ -4,7 +4,7 @@ in `styles/` those for the built-in tasks."""
 from harness import Status, load_task
 from tests.gallery.case import TASKS, GalleryCase
 
-_GPU_ONLY = {"relu/joined_stream"}
+_GPU_ONLY = {"relu/joined_stream", "hgemm/gluon"}
 
 
 def _exhibit(path):

@@ -10,8 +10,10 @@ from search.moves import MOVES, allowed
 from search.sites.sites import knob_values, with_knobs
 from tests.gallery.case import edited
 from tests.mutants import KERNELS, SHORT, STRUCTURAL, chain, judge, singles
+from tests.programs import PROGRAMS
 from tests.search.test_host_moves import SOURCES as WITH_HOST_WORK
 from tests.search.test_plain_pointers import SOURCES as BLOCK_POINTERS
+from tests.specialized import WINDOWED
 
 MOVE = {move.name: move for move in MOVES}
 SOURCE = {case.name.removeprefix("seed/"): case.source for case in KERNELS}
@@ -105,6 +107,8 @@ def test_a_move_is_tested_on_several_kernels_and_keeps_their_comments(move):
         *SOURCE.values(),
         *BLOCK_POINTERS.values(),
         *WITH_HOST_WORK,
+        *(program.source for program in PROGRAMS.values()),
+        WINDOWED,
         *(moved(name, " ".join(moves.split()[:at])) for name, moves in CHAINS for at in (1, 2, 3)),
     ]
     pairs = [(base, variant) for base in bases for variant in move.variants(base)]

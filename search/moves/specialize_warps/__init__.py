@@ -34,14 +34,11 @@ from search.moves.split_loop import SPLIT_LOOP
 from search.moves.structural import structural
 from search.moves.while_to_for import WHILE_TO_FOR
 from search.rewrite.descriptors import provide_scratch, require_eager
-from search.rewrite.editor import indented
 from search.rewrite.inline import inlined
 from search.rewrite.respell import Respell
 from search.rewrite.rewrite import Rewrite
 from search.sites.sites import sites, with_knobs
-from search.source.edits import Edit
 from search.source.program import HAS_GLUON
-from search.source.scopes import parameters
 
 HOPPER = 90
 _ROWS_A_GROUP, _LEAST_TILE = 64, 64
@@ -72,11 +69,14 @@ def _SPECIALIZE_WARPS(edit: Rewrite, groups: int, overlap: int, stores: bool) ->
     computing = group.written()
     if not any(at.is_ring and at.is_deep for at in entry.channels.values()):
         raise NotApplicable("no operand in a loop is a box or has rows that can be copied 16 bytes at a time")
-    # Each form costs a compile of seconds, so those that seldom win are left out.
-    if group.overlap != overlap or (not stores and (overlap == 2 or not Group(entry, stores=True).stores or groups == 1)):
-        raise NotApplicable("another choice of overlap and stores covers this one")
     loader, least = Loader(entry), _least_tiles(kernel, groups)
-    _replace_kernel(edit, entry, computing, loader.written(), loader.warps)
+    loading = loader.written()
+    # Each form costs a compile of seconds, so those that seldom win are left out.
+    if group.overlap != overlap or (
+        not stores and (overlap == 2 or not Group(entry, stores=True).stores or groups == 1)
+    ):
+        raise NotApplicable("another choice of overlap and stores covers this one")
+    _replace_kernel(edit, entry, computing, loading, loader.warps)
     _launch(edit, entry)
     edit.finally_(partial(_with_tiles, kernel=kernel.name, least=least))
 
@@ -113,7 +113,9 @@ def _replace_kernel(edit: Rewrite, entry: Entry, computing: str, loading: str, l
     for stem, body, count in (("compute", computing, entry.groups), ("load", loading, 0)):
         name, words = edit.fresh(f"{kernel.name.removesuffix('_kernel')}_{stem}"), set(re.findall(r"\w+", body))
         given = [at for at in entry.names if at in words]
-        edit.define(f"@{library.gluon}.jit\n" + edit.nested(f"def {name}({', '.join(['GROUP'] * (count > 1) + given)}):", body))
+        edit.define(
+            f"@{library.gluon}.jit\n" + edit.nested(f"def {name}({', '.join(['GROUP'] * (count > 1) + given)}):", body)
+        )
         numbers = [[f"{entry.gl}.constexpr({at})"] for at in range(count)] if count > 1 else [[]]
         partitions += [(name, number + given) for number in numbers]
     if entry.groups > 1:
@@ -154,7 +156,7 @@ def _launch(edit: Rewrite, entry: Entry) -> None:
 def _least_tiles(kernel: Kernel, groups: int) -> dict[str, int]:
     """The tensor cores take 64 rows at a time, and narrow tiles waste them."""
     own = {site.name: site for site in sites(kernel.text.source) if site.kernel == kernel.name and site.kind == "tile"}
-    least = {}
+    least: dict[str, int] = {}
     for dot in kernel.values("dot"):
         rows, *others = (*(dot.shape or ()), *(dot["input"].shape or ())[1:])
         least |= {at.data.name: max(_LEAST_TILE, least.get(at.data.name, 0)) for at in others if at.op == "parameter"}

@@ -50,6 +50,8 @@ class Entry(Expressions):
         self.channels: dict[tuple[Value, int | None], Channel] = {}
         self.demands: dict[str, str] = {}
         """What must hold at compile time, each with the reason."""
+        self.scratch: dict[tuple[Value, int], str] = {}
+        """The bytes that the groups need for an operand of a product, while that runs."""
         self.knobs: dict[str, int] = {}
         """New parameters, with their first values."""
         self._constants: dict[Value, str] = {}
@@ -139,6 +141,8 @@ class Entry(Expressions):
         gl, channels = self.gl, {at.name: at for at in self.channels.values()}.values()
         made = dict.fromkeys(line for channel in self.channels.values() for line in self._made(channel, loader_warps))
         fixed, each = ([self._bytes(at) for at in channels if _is_staged(at) == deep] for deep in (0, 1))
+        needs = {" + ".join(own for (at, _), own in self.scratch.items() if at is dot): None for dot, _ in self.scratch}
+        fixed += [f"max({', '.join(needs)})" if len(needs) > 1 else bracket(at, PRODUCT) for at in list(needs)[:1]]
         room, step = self.edit.fresh("ROOM"), self.edit.fresh("STAGE_BYTES")
         demands = self.demands | {f"{STAGES} >= 2": "a ring needs two slots"}
         workers = [("4", f"({_REGISTERS} - {loader_registers}) // 16 * 8")] * (self.groups - 1)
@@ -168,7 +172,10 @@ class Entry(Expressions):
             lines = [f"{channel.name} = {self.library('new_buffers', tensor, listed(block), self.groups)}"]
         if window:
             axes = [*window.stacks, window.outer, window.inner]
-            shape, strides = self._listed([at.extent for at in axes]), self._listed([*(at.stride for at in axes[:-1]), ONE])
+            shape, strides = (
+                self._listed([at.extent for at in axes]),
+                self._listed([*(at.stride for at in axes[:-1]), ONE]),
+            )
             whole = listed(["1"] * len(window.stacks) + block)
             lines.append(f"{channel.descriptor} = {self.library('new_descriptor', tensor, shape, strides, whole)}")
         return lines

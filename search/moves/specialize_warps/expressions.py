@@ -125,7 +125,9 @@ class Expressions:
         own = Role(PRODUCTS, (1 - axis.literal,)) if kept.layout == FLAT else kept
         (place,) = own.axes
         axes = (place, 1 - place) if axis.literal else (1 - place, place)
-        text = self.moved(value, f"{name}({self.text(tile, Role(own.layout, axes, own.share))}, {1 - place})", own, kept)
+        text = self.moved(
+            value, f"{name}({self.text(tile, Role(own.layout, axes, own.share))}, {1 - place})", own, kept
+        )
         return text + ("[:, None]", "[None, :]")[place] * (value.rank == 2)
 
     def _dtype(self, value: Value) -> str:
@@ -138,7 +140,7 @@ class Expressions:
         if tile.op == "cast":
             return self.text(tile["dtype"])
         if tile.op in LOADS and len(tensors := self.kernel.tensors(tile["pointer"])) == 1:
-            return f"{self.text(*tensors)}.dtype.element_ty"
+            return f"{self.text(next(iter(tensors)))}.dtype.element_ty"
         return f"{bracket(self.text(tile, self.natural(tile)))}.dtype"
 
 

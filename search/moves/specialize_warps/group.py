@@ -1,14 +1,14 @@
-"""The partition that computes: the kernel's own statements on its share of the rows, with products that it waits for."""
+"""The partition that computes: the kernel's own statements on its share of the rows, and the products among them."""
 
 from search.ir.function import Loop
 from search.ir.legality import may_overlap
 from search.ir.operations import LOADS, WRITES
 from search.ir.value import Value
 from search.moves.specialize_warps.entry import Channel, Entry, is_innermost
-from search.moves.specialize_warps.rings import Reader
+from search.moves.specialize_warps.rings import Operand, Reader
 from search.moves.specialize_warps.roles import SPREAD, Role
 from search.moves.specialize_warps.transfers import transfer_of
-from search.rewrite.editor import bracket
+from search.rewrite.editor import PRODUCT, bracket
 
 
 class Group(Reader):
@@ -88,11 +88,28 @@ class Group(Reader):
         if operand := self.in_ring(bare := self._uncast(dot, side)):
             text = self.buffer(operand, self.cut(side))
             is_ready = self.is_late(dot) or (bare is value and operand.is_transposed == bool(side))
-            return text if is_ready else self.library("as_operand", text, self.element(dot, side), depth_axis)
+            if is_ready:
+                return text
+            self._reserve(dot, side, operand)
+            return self.library("as_operand", text, self.element(dot, side), depth_axis)
         if side == 0:
             return self.text(value, self.rows)
         role = Role(self.rows.layout if self.kernel.follows(value, "dot") else SPREAD, (0, 1))
+        self._reserve(dot, side, None)
         return self.library("staged", self.text(value, role), depth_axis)
+
+    def _reserve(self, dot: Value, side: int, operand: Operand | None) -> None:
+        """Shared memory for an operand that each group may have to write there itself."""
+        entry, value = self.entry, dot.inputs[side]
+        is_typed = operand or value.op == "cast"
+        dtype = entry.text(self.kernel.table.make("attribute", value, data="dtype")) if is_typed else ""
+        factors = [bracket(entry.text(size), PRODUCT + 1) for size in value.shape or ()]
+        factors += [f"{dtype}.itemsize" if dtype else "4", *[str(self.groups)] * (side == 1 and self.groups > 1)]
+        if operand:
+            tests = [f"{dtype} != {entry.text(operand.transfer.tensor)}.dtype.element_ty"] * (value.op == "cast")
+            tests += [f"{dtype}.itemsize != 2"] * (operand.is_transposed != bool(side))
+            factors.append(f"({' or '.join(tests)})")
+        entry.scratch[dot, side] = " * ".join(factors)
 
     def _demand(self, dot: Value) -> None:
         rows, exact = self.entry.text((dot.shape or ())[0]), dot.get("input_precision") or dot.get("allow_tf32")

@@ -7,6 +7,7 @@ from search.moves.specialize_warps.entry import Channel
 from search.moves.specialize_warps.expressions import listed
 from search.moves.specialize_warps.partition import Partition
 from search.moves.specialize_warps.roles import Role, Share
+from search.rewrite.editor import PRODUCT, bracket
 
 
 class Loader(Partition):
@@ -31,6 +32,17 @@ class Loader(Partition):
             self.add(f"{count} += 1")
         return False
 
+    def text(self, value: Value, role: Role | None = None) -> str:
+        """A copy of 16 bytes needs the compiler to see that they are aligned. A hint would not survive inlining."""
+        ring = next((at for at in self._rings if value in at.transfer.whole and not value.is_static), None)
+        if not ring:
+            return super().text(value, role)
+        size, chunk = bracket(self.entry.text(value), PRODUCT), self._chunk(ring)
+        return self.constant(f"whole_{self.stem(value)}", f"{size} // {chunk} * {chunk}", is_static=False)
+
+    def _chunk(self, ring: Channel) -> str:
+        return self.constant("CHUNK", f"16 // {self.text(ring.transfer.tensor)}.dtype.element_ty.itemsize")
+
     def expression(self, value: Value, role: Role | None) -> str:
         if value.op == "dot":
             self.refuse(value, "has a product that decides what is loaded later")
@@ -46,6 +58,8 @@ class Loader(Partition):
         """For a ring's pointers: each thread takes 16 bytes of a row at a time."""
         if not (ring := next((at for at in self._rings if at.name == name), None)):
             return super().whole_layout(name)
-        chunk = self.constant("CHUNK", f"16 // {self.text(ring.transfer.tensor)}.dtype.element_ty.itemsize")
+        chunk = self._chunk(ring)
         across = self.constant("LANES", f"min(32, {self.entry.block(ring)[1]} // {chunk})")
-        return self.constant(name.upper(), f"{self.gl}.BlockedLayout([1, {chunk}], [32 // {across}, {across}], [4, 1], [1, 0])")
+        return self.constant(
+            name.upper(), f"{self.gl}.BlockedLayout([1, {chunk}], [32 // {across}, {across}], [4, 1], [1, 0])"
+        )

@@ -125,8 +125,13 @@ class OverlappingGroup(Group):
         elif dot is flight.total.next:
             self._land(flight)
             total, *operand = (self.operand(at, self.rows) for at in flight.operands)
-            texts = [total, *(self.library("in_registers", at, self.size((dot.shape or ())[1], False)) for at in operand)]
-            self.add(*(f"{name} = {text}" for name, text in reversed([*zip(flight.operands.values(), texts, strict=True)])))
+            texts = [
+                total,
+                *(self.library("in_registers", at, self.size((dot.shape or ())[1], False)) for at in operand),
+            ]
+            self.add(
+                *(f"{name} = {text}" for name, text in reversed([*zip(flight.operands.values(), texts, strict=True)]))
+            )
         elif flight.is_due:
             flight.is_due, flight.is_running, running = False, True, self.fresh(f"{self.stem(dot)}_running")
             self.add(f"{running} = {self.started(dot)}")
@@ -140,8 +145,8 @@ class OverlappingGroup(Group):
 
     def _postponed(self, flight: _Flight) -> str:
         dot = flight.total.next
-        operands = [flight.operands.get(dot.inputs[side]) or self._as_before(flight, side) for side in (0, 1)]
-        return self.started(dot, *operands, total=flight.operands[dot["acc"]])
+        a, b = (flight.operands.get(dot.inputs[side]) or self._as_before(flight, side) for side in (0, 1))
+        return self.started(dot, a, b, total=flight.operands[dot["acc"]])
 
     def _as_before(self, flight: _Flight, side: int) -> str:
         operand = self.in_ring(flight.total.next.inputs[side])

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from search.ir.function import Branch, Carried, Loop, Region
 from search.ir.operations import LOADS
@@ -58,6 +59,7 @@ class Partition(Expressions):
         while True:
             self._missed, self._taken, self._said = set(), set(self.entry.taken), set[ast.AST]()
             self._constants: dict[str, str] = {}
+            self._head: list[str] = []
             self._counts: dict[str, str] = {}
             self.blocks = [Block(None)]
             self.begin()
@@ -67,8 +69,7 @@ class Partition(Expressions):
             self.leave(self.blocks[0])
             if not self._missed:
                 header = f"for {turn} in range({self.library('turns_for', ' * '.join(self.entry.counts))}):"
-                head = [f"{name}: {self.gl}.constexpr = {text}" for text, name in self._constants.items()]
-                head += [f"{name} = 0" for name in self._counts.values()]
+                head = [*self._head, *(f"{name} = 0" for name in self._counts.values())]
                 return "\n".join([*head, self.edit.nested(header, "\n".join(self.blocks[0].lines))])
 
     # What the loader and the groups each add.
@@ -152,8 +153,8 @@ class Partition(Expressions):
             return self.plain(value.with_inputs([*value.inputs[:-1], size]), None)
         if value.op not in ("program_id", "num_programs"):
             return super().expression(value, role)
-        axis, counts = value["axis"].literal, self.entry.counts
-        if axis not in range(len(counts)):
+        axis, counts = value["axis"].integer, self.entry.counts
+        if axis is None or axis not in range(len(counts)):
             self.refuse(value, "reads an axis that the grid does not have")
         if value.op == "num_programs":
             return counts[axis]
@@ -171,9 +172,11 @@ class Partition(Expressions):
             text = name
         self.blocks[-1].names[value, role] = text
 
-    def constant(self, stem: str, text: str) -> str:
+    def constant(self, stem: str, text: str, is_static: bool = True) -> str:
+        """A variable that is set once, before the first tile."""
         if text not in self._constants:
             self._constants[text] = self.fresh(stem)
+            self._head.append(f"{self._constants[text]}{f': {self.gl}.constexpr' * is_static} = {text}")
         return self._constants[text]
 
     def _has_place(self, value: Value) -> bool:
@@ -205,7 +208,7 @@ class Partition(Expressions):
             point = self._loop(inner) if isinstance(inner, Loop) else self._branch(inner)
 
     def _compute(self, value: Value) -> None:
-        if value.op in ("carried", "result", "counter") or self._is_joined(value) or self.visit(value):
+        if value.op in ("carried", "result", "counter") or self.visit(value):
             return
         for role in self.wanted(value):
             if not self.known(value, role):
@@ -236,20 +239,18 @@ class Partition(Expressions):
 
     def iteration(self, counting: Counting, known: dict[Key, str]) -> list[str]:
         names = {(at.value, role): name for (at, role), name in counting.names.items()}
-        self._enter(block := Block(counting.loop, [], names | known | {(counting.loop.counter, None): counting.counter}))
+        self._enter(
+            block := Block(counting.loop, [], names | known | {(counting.loop.counter, None): counting.counter})
+        )
         ends = {name: self.operand(at.next, role) for (at, role), name in counting.names.items()}
         self.leave(self.blocks.pop())
         return _handed_on(block.lines, ends)
 
     def _branch(self, first: Branch) -> int:
-        function = self.function
-        others = (at for at in function.branches if at.node is first.node and at.span[0] == first.span[1])
-        second = None if first.is_exit else next((at for at in others if at is not first), None)
-        end = (second or first).span[1]
-        # An `if` with nothing in its first arm has no point there.
-        before = [at for at in function.branches if at.node is first.node and at.span == (first.span[0],) * 2]
-        arms = [first, *filter(None, [second])] if first.is_exit or not before else [before[0], first]
-        joins = [] if first.is_exit else list(self._joins(arms[0], end))
+        function, otherwise = self.function, first.test.then("not")
+        later = (at for at in function.branches if at.node is first.node and at.span[0] >= first.span[1])
+        arms = [first, *islice((at for at in later if at.test is otherwise), not first.is_exit)]
+        joins = [] if first.is_exit else list(self._joins(first, arms[-1].span[1]))
         names = {key: self.fresh(self.stem(key[0])) for key in joins if not self.known(*key)}
         bodies = []
         for number, arm in enumerate(arms):
@@ -265,7 +266,7 @@ class Partition(Expressions):
             self.add(self.edit.nested(f"if {self.text(arms[0].test)}:", bodies[0] or "pass"))
             self.add(*(self.edit.nested("else:", body) for body in bodies[1:] if body))
         self.blocks[-1].names |= names
-        return end
+        return arms[-1].span[1]
 
     def _joins(self, arm: Branch, end: int) -> Iterator[Key]:
         for value in self.function.trace[end:]:

@@ -5,8 +5,8 @@ This file is never imported. A kernel's file gets copies of the functions that i
 Each load has a ring of `DEPTH` slots. The loader and the groups run the same loops and branches, so all of them count
 a ring's copies alike, and copy `n` lies in slot `n % DEPTH`. Each slot has two barriers:
 
-    loader:   wait until `free` has ended phase n // DEPTH - 1,  start copy n,  which ends a phase of `full` as it lands
-    a group:  wait until `full` has ended phase n // DEPTH,      read it,       arrive at `free`, which counts the groups
+    loader:   wait until `free` has ended phase n // DEPTH - 1,  start copy n,  whose landing ends a phase of `full`
+    a group:  wait until `full` has ended phase n // DEPTH,      read it,       arrive at `free`, which counts groups
 
 No race. A slot is read only after its copy has landed. It is written again only after every group has released it,
 which a group does once its products on that slot have finished. A wait knows only a phase's parity. That is enough:
@@ -72,12 +72,9 @@ def copy_tile(ring, n, descriptor, corners):
 def gather_tile(ring, n, pointers, masks):
     """Copy n, by every thread of the loader. The host has tested that rows and masks come in chunks of 16 bytes."""
     claim(ring, n)
-    CHUNK: gl.constexpr = 128 // ring[0].dtype.primitive_bitwidth
     for part in gl.static_range(len(pointers)):
-        source, mask = gl.max_contiguous(gl.multiple_of(pointers[part], [16, 16]), [1, CHUNK]), None
-        if masks is not None:
-            mask = gl.max_constancy(gl.broadcast(source, masks[part])[1], [1, CHUNK])
-        hopper.async_copy.async_copy_global_to_shared(slot(ring, n, part), source, mask)
+        mask = None if masks is None else masks[part]
+        hopper.async_copy.async_copy_global_to_shared(slot(ring, n, part), pointers[part], mask)
     hopper.async_copy.mbarrier_arrive(ring[1].index(n % ring[1].shape[0]), increment_count=False)
 
 

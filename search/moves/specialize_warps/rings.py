@@ -46,7 +46,9 @@ class Reader(Partition):
         operands = (at for dot in kernel.values("dot") for at in dot.inputs[:2])
         fed = closure(operands, lambda at: () if at.op in ("dot", "carried", *LOADS) else at.inputs)
         loads = [at for at in kernel.values(*LOADS) if at.op == "descriptor_load" or (at in fed and at.rank == 2)]
-        steady = (at for at in loads if "volatile" not in at.names and not any(may_overlap(kernel, at, w) for w in writes))
+        steady = (
+            at for at in loads if "volatile" not in at.names and not any(may_overlap(kernel, at, w) for w in writes)
+        )
         self.transfers = {at: found for at in steady if (found := transfer_of(kernel, at))}
 
     def begin(self) -> None:
@@ -115,4 +117,8 @@ class Reader(Partition):
 
 
 def _is_unstacked(value: Value) -> bool:
-    return value.op == "reshape" and value.inputs[0].op == "descriptor_load" and value.shape == (value.inputs[0].shape or ())[-2:]
+    return (
+        value.op == "reshape"
+        and value.inputs[0].op == "descriptor_load"
+        and value.shape == (value.inputs[0].shape or ())[-2:]
+    )

@@ -20,6 +20,8 @@ class Transfer:
     conditions: tuple[Condition[Value], ...]
     window: Window | None = None
     """None for one that is gathered."""
+    whole: tuple[Value, ...] = ()
+    """For one that is gathered: the sizes that the host has found to be multiples of 16 bytes."""
 
     @property
     def kind(self) -> object:
@@ -105,18 +107,25 @@ def _gathered(kernel: Kernel, load: Value) -> Transfer | None:
     rests = [address - Polynomial.of(tensor) - stride * Polynomial.of(lane), *edges]
     if any(at.op == "laid" and axis in at.data for rest in rests for at in rest.atoms):
         return None
-    steps = {
-        Polynomial([(tuple(at for at in product if at.op != "laid" and kernel.is_fixed(at)), abs(factor))]): None
-        for rest in rests
-        for product, factor in rest.terms.items()
-    }
-    if not all(map(_may_be_whole, steps)):
+    whole = _chunked(kernel, rests, kernel.index.size(lane))
+    if whole is None:
         return None
-    known = [kernel.index.size(lane), *steps]
-    needed = [step for step in steps if all(step is at or step.divided(at) is None for at in known)]
     found = [condition(Kind.ALIGNED, tensor), *[condition(Kind.UNIT, kernel.index.value(stride))] * (stride != ONE)]
-    found += [condition(Kind.WHOLE_CHUNKS, kernel.index.value(step), tensor) for step in needed]
-    return Transfer(load, tensor, transposed=axis == 1, conditions=tuple(found))
+    found += [condition(Kind.WHOLE_CHUNKS, size, tensor) for size in whole]
+    return Transfer(load, tensor, transposed=axis == 1, conditions=tuple(found), whole=whole)
+
+
+def _chunked(kernel: Kernel, sums: list[Polynomial], tile: Polynomial) -> tuple[Value, ...] | None:
+    """Sizes that make every term a multiple of 16 bytes, if they are such multiples themselves."""
+    found: list[Value] = []
+    terms = [Polynomial([term]) for at in sums for term in at.terms.items()]
+    for term in sorted(terms, key=lambda at: sum(atom.op != "laid" and kernel.is_fixed(atom) for atom in at.atoms)):
+        sizes = [at for at in term.atoms if at.op != "laid" and kernel.is_fixed(at)]
+        if term.divided(tile) is None and term.divided(Polynomial.of(16)) is None and set(sizes).isdisjoint(found):
+            if not sizes:
+                return None
+            found.append(max(sizes, key=lambda at: (not at.is_static, at.id)))
+    return tuple(found)
 
 
 def _is_unit(stride: Polynomial) -> bool:

@@ -1,0 +1,186 @@
+"""`specialize_warps`, and Gluon files as seeds."""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+from itertools import groupby
+
+import pytest
+
+from harness import Harness, Status, load_task
+from search.export.best import compose
+from search.export.dispatch import Platform
+from search.export.domain import Route
+from search.moves import allowed
+from search.moves.knob import fits
+from search.moves.specialize_warps import SPECIALIZE_WARPS
+from search.sites.sites import knob_values, sites_by_key, with_knobs
+from tests import specialized
+from tests.gallery.case import TASKS, edited
+from tests.search.test_export import Example, X, route
+from tests.specialized import CASES, CENTRED, MATMUL, MOVE
+from tests.support import ROOT
+
+GLUON = (TASKS / "hgemm/gluon.py").read_text()
+# Other tiles sum in another order, which moves a bfloat16 result by its last bit.
+CLOSE = 2**-7
+
+
+def specialised(source, **wanted):
+    actions = SPECIALIZE_WARPS.actions(source)
+    return SPECIALIZE_WARPS.take(source, next(at for at in actions if dict(at.arguments).items() >= wanted.items()))
+
+
+def results(*arguments, before=""):
+    command = [sys.executable, "-c", f"from tests import specialized\n{before}\nspecialized.main()", *arguments]
+    lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
+    return {(name, form): found for name, form, found in map(json.loads, lines)}
+
+
+def faults(found, names):
+    assert {name for name, _ in found} == set(names)
+    return {key: own for key, own in found.items() if isinstance(own, str) or own > CLOSE}
+
+
+@pytest.mark.slow
+def test_results_hold_in_whatever_order_the_warps_and_the_copies_run():
+    assert faults(results("simulated"), CASES) == {}
+    assert faults(results("simulated", "attention, windowed", "--every"), ["attention, windowed"]) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "symptom"),
+    [("release(k_ring, k_count)", "pass", "deadlock"), ("    claim(ring, n)\n", "", "race|arrivals|deadlock")],
+)
+def test_the_simulation_finds_a_missing_barrier(old, new, symptom):
+    spoil = f"load = specialized.loaded\nspecialized.loaded = lambda text: load(text.replace({old!r}, {new!r}))"
+    (found,) = results("simulated", "attention, windowed", "--repeats", "5", before=spoil).values()
+    assert re.search(symptom, str(found))
+
+
+@pytest.mark.slow
+@pytest.mark.internals
+def test_every_kind_of_copy_and_operand_compiles():
+    names = ["matmul, turned and cast", "experts", "fp8", "dequantised"]
+    assert faults(results("compiled", *names), names) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.internals
+def test_the_exponentials_run_between_the_waits_for_the_two_products():
+    script = """
+import triton
+specialized._stand_in("compiled")
+from harness.hooks.internals import TAP
+from harness.candidate.no_gpu import pretending
+TAP.on_compiled, case = lambda launch: print(triton.tools.disasm.get_sass(launch.cubin)), specialized.CASES["attention"]
+(source,) = specialized.forms(case, every=False).values()
+with pretending("meta"):
+    specialized.loaded(source)(*specialized.inputs(case, (1, 1, 256, 64), "meta"))
+"""
+    command = [sys.executable, "-c", f"from tests import specialized\nimport triton.tools.disasm{script}"]
+    sass = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    order = " ".join(key for key, _ in groupby(re.findall(r"HGMMA|gsb0, 0x\d|MUFU.EX2", sass)))
+    assert order.count("HGMMA gsb0, 0x1 MUFU.EX2 gsb0, 0x0") == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_on_a_gpu_every_form_agrees_with_its_kernel_and_with_itself(name):
+    import torch
+
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper card")
+    assert faults(results("cuda", name, "--every", "--repeats", "30"), [name]) == {}
+
+
+def test_only_a_run_on_hopper_tries_it():
+    assert [SPECIALIZE_WARPS in allowed(capability=at) for at in (None, 80, 90, 100)] == [False, False, True, False]
+
+
+def test_the_partitions_keep_the_authors_names_and_comments():
+    source = specialised(load_task("gqa_prefill").seed)
+    computing, loading = (re.search(rf"(?s)def \w+_{name}\(.*?\n\n\n", source)[0] for name in ("compute", "load"))
+    assert "alpha = tl.exp2(m_i - m_new)" in computing
+    assert "# Keys past the last query of this block are all masked." in computing
+    assert ("kv_head = head // group_size" in loading, "m_i" in loading, "kv_head" in computing) == (True, False, False)
+
+
+def test_tiles_stages_registers_persistence_and_order_are_knobs():
+    source = specialised(MATMUL)
+    wanted = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 64, "num_stages": 4, "LOADER_REGISTERS": 40, "TILE_GROUP": 8}
+    assert knob_values(source).items() >= (wanted | {"programs_per_sm": 1}).items()
+    assert all(sites_by_key(source)[name].choices for name in wanted)
+    assert with_knobs(source, {"BLOCK_M": 256, "BLOCK_K": 128}).endswith(source[source.rindex("    else:") :])
+
+
+def test_a_setting_that_cannot_fit_is_not_proposed():
+    source = specialised(MATMUL, groups=2)
+    changes = [{"BLOCK_M": 256}, {"BLOCK_M": 64}, {"num_warps": 8}, {"num_stages": 1}]
+    assert [fits(source, change) for change in changes] == [True, False, False, False]
+
+
+def test_the_fallback_is_the_parent_with_all_its_rewrites():
+    source = specialised(with_knobs(MOVE["descriptors"].variants(MATMUL)[0], {"BLOCK_N": 256}))
+    assert "a_desc.load(" in re.search(r"(?s)def matmul_kernel_fallback2.*?\n\n\n", source)[0]
+    assert re.search(r"(?s)matmul_kernel_fallback2\[[^\]]*\]\([^)]*BLOCK_N=256", source)
+
+
+def test_consecutive_loops_share_their_rings():
+    source = specialised(load_task("gqa_prefill").seed)
+    assert re.findall(r"(\w+) = new_ring", source) == ["q_ring", "k_ring", "v_ring"]
+
+
+def test_a_reduction_over_the_rows_leaves_one_group():
+    assert {dict(action.arguments)["groups"] for action in SPECIALIZE_WARPS.actions(CENTRED)} == {1}
+
+
+@pytest.mark.parametrize(
+    ("edits", "reason"),
+    [
+        (
+            ("tl.store(c_ptr +", "tl.store(a_ptr +", "b = tl.load(b_ptr", "b = tl.load(a_ptr"),
+            "reads memory that another group may write",
+        ),
+        (("        acc += ", "        tl.debug_barrier()\n        acc += "), "orders its warps"),
+        (("ks = k + ", "ks = k + tl.max(acc).to(tl.int32) * 8 * BLOCK_K + "), "more than one group|decides what"),
+        (("tl.dot(a, b)", "tl.sum(a[:, :, None] * b[None, :, :], 1)"), "no loop feeds a tl.dot"),
+        (("    mask = (rows", "    acc = tl.sort(acc)\n    mask = (rows"), "`sort`, whose layout"),
+    ],
+)
+def test_it_says_why_not(edits, reason):
+    assert re.search(reason, SPECIALIZE_WARPS.why_not(edited(MATMUL, *edits)))
+
+
+def test_on_another_release_or_without_gluon_an_export_loads_and_takes_the_plain_kernel():
+    import triton
+
+    call = route("def run(a, b): ...", "", Example(X, X)).domain
+
+    def guard(version, package="triton.experimental"):
+        source = compose(MATMUL, [Route(specialised(MATMUL), call, 1)], "run", Platform(90, 132, False, version))
+        assert "if (\n        HAS_GLUON_1\n" in source and "matmul_kernel_fallback_1[" in source
+        return specialized.loaded(source.replace("triton.experimental", package)).__globals__["HAS_GLUON_1"]
+
+    assert [guard(triton.__version__), guard("2.1.0"), guard("2.1.0", "triton.missing")] == [True, False, False]
+
+
+def test_a_gluon_seed_has_knobs_and_no_rewrites():
+    assert knob_values(GLUON).items() >= {"ROWS": 64, "COLUMNS": 64, "DEPTH": 32, "BUFFERS": 2}.items()
+    assert "ROWS, COLUMNS, DEPTH = 128, 64, 32" in with_knobs(GLUON, {"ROWS": 128})
+    assert [move.name for move in allowed(capability=90) if move.structural and move.actions(GLUON)] == []
+
+
+@pytest.mark.internals
+def test_without_a_gpu_a_gluon_seed_is_unsupported_unless_it_does_not_compile():
+    async def judge():
+        with Harness(load_task(TASKS / "hgemm"), "cpu") as harness:
+            await harness.start()
+            return [await harness.gate(source) for source in (GLUON, GLUON.replace("step & 1", "stop & 1"))]
+
+    right, wrong = asyncio.run(judge())
+    assert (right.status, wrong.status) == (Status.UNSUPPORTED, Status.COMPILE_ERROR)
+    assert "does not run Gluon" in right.reason
