@@ -57,8 +57,8 @@ def _of_gluon(kernel: Kernel) -> Iterator[Count]:
         # A depth may be capped by what fits, and the tiles' sizes in that quotient are no counts.
         quotients = (at for at in parts if at.op == "floordiv" and at.inputs[1].op != "constant")
         sizes = closure(quotients, lambda at: at.inputs)
-        own = (at for at in parts if at.op == "parameter" and at.is_static and at not in sizes)
-        yield from ((at.data.name, at.data.node, choices) for at in own)
+        free = (at for at in parts if at.op == "parameter" and at.is_static and at not in sizes)
+        yield from ((at.data.name, at.data.node, choices) for at in free)
 
 
 def _run_lengths(clipped: Value) -> list[Value]:
