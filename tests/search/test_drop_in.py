@@ -184,7 +184,7 @@ def test_the_last_gate_sees_a_guard_that_lets_too_much_through(on_examples):
             trial = Trial(1, (), 0, "", (32, 32), winner, "", Status.OK)
             examiner = Examiner(harness, ROW_SUMS, ROW_SUMS, "run", trial)
             await examiner.start()
-            domain = await examiner.in_modes(await examiner.draft(winner, trial), [(32, 32)])
+            domain = await examiner.in_modes(await examiner.sketch(winner, trial), [(32, 32)])
             spoilt = [
                 source,
                 edited(source, "lower is False", "True"),

@@ -20,6 +20,11 @@ IMPORTS = {
 }
 
 
+def _without_imports(source, imports):
+    """A move may put its own among them."""
+    return [line for line in source.split("\n") if line not in imports.split("\n")]
+
+
 @pytest.mark.parametrize("imports", IMPORTS.values(), ids=IMPORTS)
 @pytest.mark.parametrize("task", ["softmax", "matmul"])
 def test_a_file_has_the_same_knobs_and_moves_however_it_imports_triton(task, imports):
@@ -27,8 +32,10 @@ def test_a_file_has_the_same_knobs_and_moves_however_it_imports_triton(task, imp
     other = edited(seed, PLAIN, imports)
     assert knob_values(other) == knob_values(seed)
     assert khash(other) != khash(seed)
+    files = (other, imports), (seed, PLAIN)
     for move in MOVES:
-        assert sorted(at.replace(imports, PLAIN) for at in move.variants(other)) == sorted(move.variants(seed))
+        ours, theirs = ([_without_imports(at, own) for at in move.variants(source)] for source, own in files)
+        assert sorted(ours) == sorted(theirs)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_the_search_leaves_time_for_the_ending_but_keeps_half(tmp_path, monkeypa
     shares = []
 
     async def search(driver, loop, deadline):
-        shares.append((deadline - driver.options.began) / driver.options.time)
+        shares.append((deadline() - driver.options.began) / driver.options.time)
         return "time"
 
     monkeypatch.setattr(Driver, "_search", search)
