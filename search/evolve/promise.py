@@ -24,9 +24,20 @@ class Promises:
         self._waiting: dict[Shape, Iterator[Proposal]] = defaultdict(lambda: iter(()))
         self._structures: dict[Shape, object] = {}
         self._tries: Counter[tuple[Shape, Action | None]] = Counter()
+        self._trials: Counter[Shape] = Counter()
+        self._leaders: dict[Shape, Trial] = {}
 
     def observe(self, trial: Trial) -> None:
-        self._tries[trial.shape, trial.action] += 1
+        shape = trial.shape
+        self._tries[shape, trial.action] += 1
+        self._trials[shape] += 1
+        if trial.leader:
+            self._leaders[shape] = trial
+        if shape in self._leaders and any(promise.after == self._trials[shape] for _, promise in self._moves):
+            self._waiting[shape] = self._for(self._leaders[shape])
+
+    def is_due(self, move: Move, shape: Shape) -> bool:
+        return not move.promise or move.promise.after <= self._trials[shape]
 
     def follow(self, trial: Trial, structure: object) -> None:
         """Turn to this one, if its structure is another than the last one's."""
@@ -37,7 +48,8 @@ class Promises:
         return next(self._waiting[shape], None)
 
     def _for(self, trial: Trial) -> Iterator[Proposal]:
-        possible = ((move, promise) for move, promise in self._moves if share(trial, promise) >= _LEAST_SHARE)
+        due = ((move, promise) for move, promise in self._moves if self.is_due(move, trial.shape))
+        possible = ((move, promise) for move, promise in due if share(trial, promise) >= _LEAST_SHARE)
         actions = [
             (share(trial, promise, at.kernel), move, at)
             for move, promise in possible

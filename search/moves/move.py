@@ -19,6 +19,8 @@ class Promise:
     """Only on a launch that leaves much of the card idle."""
     short_kernels: bool = False
     """Only where the launches are so short that their latency counts."""
+    after: int = 0
+    """The trials that a shape has first. No rewrite follows such a move, and its parent becomes the fallback."""
 
 
 @dataclass(frozen=True)

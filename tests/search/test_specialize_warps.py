@@ -5,17 +5,21 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import groupby
 
 import pytest
 
 from harness import Harness, Status, load_task
+from harness.values.verdict import Launch
+from search.evolve.promise import Promises
 from search.export.best import compose
 from search.export.dispatch import Platform
 from search.export.domain import Route
 from search.moves import allowed
 from search.moves.knob import fits
 from search.moves.specialize_warps import SPECIALIZE_WARPS
+from search.record.trial import Trial
 from search.sites.sites import knob_values, sites_by_key, with_knobs
 from tests import specialized
 from tests.gallery.case import TASKS, edited
@@ -99,6 +103,17 @@ def test_on_a_gpu_every_form_agrees_with_its_kernel_and_with_itself(name):
 
 def test_only_a_run_on_hopper_tries_it():
     assert [SPECIALIZE_WARPS in allowed(capability=at) for at in (None, 80, 90, 100)] == [False, False, True, False]
+
+
+def test_it_waits_until_the_plain_kernel_is_tuned_and_then_starts_from_the_leader():
+    promises, launches = Promises([SPECIALIZE_WARPS]), (Launch("matmul_kernel", latency_us=100),)
+    seed = Trial(0, (), 0, "seed", (1,), MATMUL, "", Status.OK, leader=True, launches=launches)
+    tuned = replace(seed, trial=1, source=with_knobs(MATMUL, {"BLOCK_N": 256}))
+    promises.follow(seed, ())
+    for trial in [seed, tuned, *[replace(seed, leader=False)] * (SPECIALIZE_WARPS.promise.after - 2)]:
+        assert (promises.next((1,)), promises.is_due(SPECIALIZE_WARPS, (1,))) == (None, False)
+        promises.observe(trial)
+    assert promises.next((1,)).parents == (1,)
 
 
 def test_the_partitions_keep_the_authors_names_and_comments():

@@ -51,7 +51,7 @@ _LOADER_REGISTERS = {1: 40, 4: 88}
     arguments={"groups": (2, 1), "overlap": (1, 2, 0), "stores": (True, False)},
     weight=8,
     retune=True,
-    promise=Promise(),
+    promise=Promise(after=80),
 )
 def _SPECIALIZE_WARPS(edit: Rewrite, groups: int, overlap: int, stores: bool) -> None:
     kernel = edit.kernel
