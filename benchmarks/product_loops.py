@@ -13,6 +13,7 @@ from pathlib import Path
 from harness.source.text import read_source
 from search.ir.errors import NotApplicable
 from search.ir.kernel import kernels
+from search.moves import Action
 from search.moves.pin_config import PIN_CONFIG
 from search.moves.specialize_warps import SPECIALIZE_WARPS
 
@@ -23,13 +24,20 @@ def outcomes(source: str) -> list[str]:
     with suppress(NotApplicable):
         while actions := PIN_CONFIG.actions(source):
             source = PIN_CONFIG.take(source, actions[0])
-    found = []
-    for kernel in (at for at in kernels(source) if any(at.values("dot", within=loop) for loop in at.function.loops)):
-        others = "|".join(at.name for at in kernels(source) if at.name != kernel.name)
-        alone = re.sub(rf"\b({others})\[", r"\1_elsewhere[", source) if others else source
-        reason = SPECIALIZE_WARPS.why_not(alone).partition(" (counting")[0]
-        found.append(re.sub(r"(on )?line \d+ |\b\w*_\w+\b|\b[A-Z]{1,7}$", "", reason).strip() or _FITS)
-    return found
+    looping = (at for at in kernels(source) if any(at.values("dot", within=loop) for loop in at.function.loops))
+    fitting = {action.kernel for action in SPECIALIZE_WARPS.actions(source)}
+    return [_FITS if kernel.name in fitting else _reason(source, kernel.name) for kernel in looping]
+
+
+def _reason(source: str, kernel: str) -> str:
+    """Why not even the simplest form fits, without the names and lines that differ between kernels."""
+    simplest = Action(SPECIALIZE_WARPS.name, kernel, "", (("groups", 1), ("overlap", 0), ("stores", True)))
+    try:
+        SPECIALIZE_WARPS.take(source, simplest)
+    except NotApplicable as reason:
+        text = str(reason).partition(" (counting")[0].replace(kernel, "kernel")
+        return re.sub(r"(on )?line \d+ |(?<=passes for) \w+", "", re.sub(r"has a `\w+`", "has an operation", text))
+    return _FITS
 
 
 def main(folders: list[Path]) -> None:

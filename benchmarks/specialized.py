@@ -89,7 +89,7 @@ def variant_task(name: str, folder: Path) -> str:
     """The folder of a task that is causal grouped-query attention but for this."""
     (score, allowed, edits), base, own = _VARIANTS[name], load_task("gqa_prefill"), folder / name
     shutil.copytree(Path(base.path).parent, own, dirs_exist_ok=True)
-    seed, settings = base.seed, (own / "task.toml").read_text()
+    seed, settings = (own / "kernel.py").read_text(), (own / "task.toml").read_text()
     for old, new in edits.items():
         seed = seed.replace(old, new)
     (own / "kernel.py").write_text(seed)

@@ -65,6 +65,21 @@ TURNED = edited(
     *("tl.dot(a, b)", "tl.dot(a.to(tl.float16), b.to(tl.float16))"),
     *("a, b = a.contiguous(), b.contiguous()", "a, b = a.t().contiguous().t(), b.contiguous()"),
 )
+# One arm of a branch has a loop that reads a tile from before it.
+BRANCHED = edited(
+    MATMUL,
+    "    mask = (rows",
+    """    few = tl.arange(0, BLOCK_K)
+    early = tl.load(a_ptr + rows[:, None] * K + few[None, :], mask=(rows[:, None] < M) & (few[None, :] < K), other=0.0)
+    if tl.program_id(0) % 2 == 0:
+        for k in range(0, K, BLOCK_K):
+            at, inside = (k + few)[:, None] * N + cols[None, :], ((k + few)[:, None] < K) & (cols[None, :] < N)
+            acc += tl.dot(early, tl.load(b_ptr + at, mask=inside, other=0.0))
+    else:
+        acc = -acc
+    mask = (rows""",
+    *("= 64, 64, 32", "= 128, 64, 32"),
+)
 CENTRED = edited(MATMUL, "    mask = (rows", "    acc -= tl.max(acc, 0)[None, :] * 1e-4\n    mask = (rows")
 _SQUARE, _HEADS = ((264, 72, 200), (4096, 4104, 1000), (8, 8, 8)), ((1, 2, 200, 32), (3, 16, 2000, 128), (1, 1, 1, 16))
 CASES = {
@@ -72,6 +87,7 @@ CASES = {
     "matmul, strided": Case("matmul", _SQUARE, (STYLES / "matmul/strided.py").read_text()),
     "matmul, turned and cast": Case("matmul", _SQUARE, TURNED),
     "matmul, columns reduced": Case("matmul", _SQUARE, CENTRED),
+    "matmul, branched": Case("matmul", _SQUARE, BRANCHED),
     "matmul, descriptors": Case("matmul", _SQUARE, moves="persistent descriptors"),
     "attention": Case("attention", _HEADS),
     "attention, windowed": Case("attention", ((1, 1, 400, 16), *_HEADS[1:]), WINDOWED),

@@ -126,7 +126,7 @@ def test_the_partitions_keep_the_authors_names_and_comments():
 
 def test_tiles_stages_registers_persistence_and_order_are_knobs():
     source = specialised(MATMUL)
-    wanted = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 64, "num_stages": 4, "LOADER_REGISTERS": 40, "TILE_GROUP": 8}
+    wanted = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 32, "num_stages": 4, "LOADER_REGISTERS": 40, "TILE_GROUP": 8}
     assert knob_values(source).items() >= (wanted | {"programs_per_sm": 1}).items()
     assert all(sites_by_key(source)[name].choices for name in wanted)
     assert with_knobs(source, {"BLOCK_M": 256, "BLOCK_K": 128}).endswith(source[source.rindex("    else:") :])

@@ -41,7 +41,8 @@ from search.sites.sites import sites, with_knobs
 from search.source.program import HAS_GLUON
 
 HOPPER = 90
-_ROWS_A_GROUP, _LEAST_TILE = 64, 64
+_ROWS_A_GROUP = 64
+_MOST_REPEATS = 4
 _LOADER_REGISTERS = {1: 40, 4: 88}
 
 
@@ -90,10 +91,11 @@ def _prepared(kernel: Kernel) -> Kernel:
     kernel = inlined(kernel)
     moves: list[Move] = [WHILE_TO_FOR, PLAIN_POINTERS, DOT_ACCUMULATE]
     for move in moves + ([EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS] if kernel.values("exp", "exp2") else [GROUPED]):
-        source = kernel.text.source
-        if action := next((at for at in move.actions(source) if at.kernel == kernel.name), None):
-            with suppress(NotApplicable):
-                kernel = kernel.again(move.take(source, action))
+        for _ in range(_MOST_REPEATS):
+            source = kernel.text.source
+            if action := next((at for at in move.actions(source) if at.kernel == kernel.name), None):
+                with suppress(NotApplicable):
+                    kernel = kernel.again(move.take(source, action))
     return kernel
 
 
@@ -154,12 +156,11 @@ def _launch(edit: Rewrite, entry: Entry) -> None:
 
 
 def _least_tiles(kernel: Kernel, groups: int) -> dict[str, int]:
-    """The tensor cores take 64 rows at a time, and narrow tiles waste them."""
+    """The tensor cores take 64 rows at a time."""
     own = {site.name: site for site in sites(kernel.text.source) if site.kernel == kernel.name and site.kind == "tile"}
     least: dict[str, int] = {}
     for dot in kernel.values("dot"):
-        rows, *others = (*(dot.shape or ()), *(dot["input"].shape or ())[1:])
-        least |= {at.data.name: max(_LEAST_TILE, least.get(at.data.name, 0)) for at in others if at.op == "parameter"}
+        rows = (dot.shape or ())[0]
         if rows.op == "parameter" and rows.data.name in own and own[rows.data.name].choices:
             least[rows.data.name] = groups * _ROWS_A_GROUP
         elif (_rows(kernel, dot) or 256) < groups * _ROWS_A_GROUP:

@@ -33,6 +33,7 @@ _LAYOUTS = {
 class Block:
     region: Region | None
     lines: list[str] = field(default_factory=list)
+    """One for each statement, with all that is nested in it."""
     names: dict[Key, str] = field(default_factory=dict)
 
 
@@ -263,8 +264,8 @@ class Partition(Expressions):
             self.leave(self.blocks.pop())
             bodies.append("\n".join(_handed_on(block.lines, ends)))
         if any(bodies):
-            self.add(self.edit.nested(f"if {self.text(arms[0].test)}:", bodies[0] or "pass"))
-            self.add(*(self.edit.nested("else:", body) for body in bodies[1:] if body))
+            parts = [self.edit.nested(f"if {self.text(first.test)}:", bodies[0] or "pass")]
+            self.add("\n".join([*parts, *(self.edit.nested("else:", body) for body in bodies[1:] if body)]))
         self.blocks[-1].names |= names
         return arms[-1].span[1]
 
