@@ -8,6 +8,7 @@ loader reads; `protocol.py` argues why the hand-over is safe. The host tests the
 launches the plain kernel otherwise.
 """
 
+import ast
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from search.ir.conditions import Kind, condition
 from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
 from search.ir.legality import rewritable
-from search.ir.operations import EFFECTS, LOCKS, WRITES
+from search.ir.operations import EFFECTS, LOADS, LOCKS, WRITES
 from search.ir.value import Value
 from search.moves.dot_accumulate import DOT_ACCUMULATE
 from search.moves.drop_masks import DROP_MASKS
@@ -101,12 +102,23 @@ def _prepared(kernel: Kernel) -> Kernel:
 
 def _require_plain(kernel: Kernel) -> None:
     function = kernel.function
-    if odd := function.values(*EFFECTS - WRITES, *LOCKS):
+    first = _early_start(kernel)
+    if odd := function.values(*EFFECTS - WRITES, *LOCKS, within=(function.span[first[0]][1] if first else 0, 2**31)):
         raise NotApplicable(f"line {function.line(odd[0])} orders its warps or programs, or calls code from elsewhere")
     if odd_loops := [at for at in function.loops if at not in kernel.loops]:
         raise NotApplicable(f"the loop on line {odd_loops[0].line} does not count")
     if len(kernel.node.decorator_list) > 1 and "num_warps" in kernel.text.of(kernel.node.decorator_list[0]):
         raise NotApplicable("a heuristic sets the warps")
+
+
+def _early_start(kernel: Kernel) -> list[ast.stmt]:
+    """The statement that waits for the kernel before, if no access precedes it. The partitions then start after it."""
+    for statement in kernel.body:
+        if own := kernel.values(*EFFECTS, *LOADS, within=kernel.function.span[statement]):
+            names = {at.id for at in ast.walk(statement) if isinstance(at, ast.Name)}
+            is_alone = (names & kernel.program.scopes[kernel.node].bindings.keys()) <= kernel.parameters.keys()
+            return [statement] * (is_alone and all(at.op.startswith("gdc_") for at in own))
+    return []
 
 
 def _replace_kernel(edit: Rewrite, entry: Entry, computing: str, loading: str, loader_warps: int) -> None:
@@ -124,7 +136,7 @@ def _replace_kernel(edit: Rewrite, entry: Entry, computing: str, loading: str, l
         entry.demands[f"{entry.gl}.num_warps() == 4"] = "a group has four warps"
     else:
         entry.demands[f"{entry.gl}.num_warps() == 4 or {entry.gl}.num_warps() == 8"] = "a group has four or eight warps"
-    edit.replace_block(kernel.body, entry.body(partitions, loader_warps, registers))
+    edit.replace_block(kernel.body, "\n".join([*map(edit.statement, _early_start(kernel)), entry.body(partitions, loader_warps, registers)]))
     for decorator in (at for at in kernel.node.decorator_list if kernel.program.decorator(at) == "triton.jit"):
         edit.replace(getattr(decorator, "func", decorator), f"{library.gluon}.jit")
     for name in entry.counts:
@@ -175,5 +187,7 @@ def _rows(kernel: Kernel, dot: Value) -> int | None:
 
 
 def _with_tiles(source: str, kernel: str, least: dict[str, int]) -> str:
-    own = (site for site in sites(source) if site.kernel == kernel and site.choices and site.name in least)
-    return with_knobs(source, {at.key: least[at.name] for at in own if int(at.value or 0) < least[at.name]})
+    small = [at for at in sites(source) if at.kernel == kernel and int(at.value or 0) < least.get(at.name, 0)]
+    if fixed := [at.name for at in small if not at.choices]:
+        raise NotApplicable(f"{fixed[0]} is too small for the groups, and another launch would not follow a change")
+    return with_knobs(source, {at.key: least[at.name] for at in small})
