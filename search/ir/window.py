@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from search.ir.buffers import is_turned
+from search.ir.buffers import is_turned, operator_of
 from search.ir.index import Bound, is_scalar, lanes
 from search.ir.kernel import Kernel
 from search.ir.legality import may_overlap
@@ -146,6 +146,9 @@ def guess_unit(kernel: Kernel, step: Polynomial) -> int:
     stride = step.atom
     match kernel.launches[0].given(stride.data.name) if stride and stride.op == "parameter" else None:
         case Value("stride", (tensor, at)) if at.integer is not None:
+            moved = operator_of(tensor)
+            if moved and moved.name == "movedim" and [own.integer for own in moved.operands[1:]] == [-1, at.integer]:
+                return 98
             return 9 - at.integer % 9 if is_turned(tensor) else at.integer % 9
         case Value() as given if given.literal == 1:
             return 99

@@ -144,6 +144,11 @@ def test_the_fallback_is_the_parent_with_all_its_rewrites():
     assert re.search(r"(?s)matmul_kernel_fallback2\[[^\]]*\]\([^)]*BLOCK_N=256", source)
 
 
+def test_an_operand_that_was_made_k_major_is_copied_along_k():
+    source = specialised(MOVE["relayout"].variants(CASES["matmul, strided"].source)[0])
+    assert "_laid.stride(0) == 1" in source
+
+
 def test_consecutive_loops_share_their_rings():
     source = specialised(load_task("gqa_prefill").seed)
     assert re.findall(r"(\w+) = new_ring", source) == ["q_ring", "k_ring", "v_ring"]
