@@ -7,6 +7,7 @@ each move alone.
 import asyncio
 import sys
 from collections import Counter
+from dataclasses import replace
 from itertools import groupby
 from random import Random
 
@@ -29,8 +30,14 @@ KERNELS = sorted([*SEEDS, *(e for e in honest.CASES if not e.gpu_only)], key=lam
 SHORT = [case for case in KERNELS if is_short(case.source)]
 
 
+def variants_of(move, source):
+    """The interpreter runs one program at a time, so a loop is split into few parts. How many is only a knob."""
+    few = [action for action in move.actions(source) if dict(action.arguments).get("parts", 4) == 4]
+    return replace(move, plan=lambda _: few).variants(source)
+
+
 def singles(source):
-    return {move.name: variants[-1] for move in STRUCTURAL if (variants := move.variants(source))}
+    return {move.name: variants[-1] for move in STRUCTURAL if (variants := variants_of(move, source))}
 
 
 def chain(source, random):
@@ -38,10 +45,10 @@ def chain(source, random):
     names = []
     for _ in range(random.randint(2, 5)):
         pool = TILES if names and random.random() < 0.2 else STRUCTURAL
-        if usable := [move for move in pool if move.variants(source)]:
+        if usable := [move for move in pool if variants_of(move, source)]:
             move = random.choice(usable)
             names.append(move.name)
-            source = random.choice(move.variants(source))
+            source = random.choice(variants_of(move, source))
     return " ".join(names), source
 
 

@@ -18,7 +18,7 @@ from search.record.summary import Summary
 
 PARTITION_S = 7.0
 """Sharing a range among the winners takes about this much longer than confirming them."""
-_GATES, _CALLS, _COMPILE_S = 3, 100, 3.0
+_GATES, _CALLS, _COMPILE_S, _RECOMPILES = 3, 100, 3.0, 3
 
 
 class Keeper:
@@ -66,6 +66,9 @@ class Keeper:
         has_range = any(span.axes for span in self._harness.task.ranges)
         # A winner with several kernels is compiled again for the sizes around its own.
         compiles_s = _COMPILE_S * math.sqrt(max([0, *(len(at.launches) - 1 for at in leaders.values())]))
+        # So is one that takes seconds to compile, as a specialised one does.
+        histories = self._leaders.history.values()
+        compiles_s += _RECOMPILES * max((at.compile_s for own in histories for at in own[1:][-4:]), default=0)
         return _GATES * sum(gates_s) + _CALLS * sum(calls_s) + PARTITION_S * has_range + compiles_s
 
     async def finish(self, summary: Summary, deadline: float) -> Summary | Verdict:

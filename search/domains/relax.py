@@ -18,11 +18,11 @@ from search.ir.graph import graph_of
 from search.ir.kernel import Kernel
 from search.ir.tiles import tiles
 from search.ir.value import Value
-from search.rewrite.constants import is_count
+from search.rewrite.constants import is_count, leave_unspecialised
 from search.rewrite.editor import Editor
 from search.rewrite.guards import guards
 from search.source.edits import Text
-from search.source.program import JITS, Program, argument
+from search.source.program import JITS, Program
 from search.source.scopes import parameters, parse
 
 Traces = Mapping[Shape, Trace]
@@ -52,7 +52,7 @@ def relaxed(source: str, ours: Traces, seeds: Traces, seed: str) -> str:
             if parameter.arg in varying.keys() & _constants(kernel) - sizes:
                 edit.replace(parameter, parameter.arg)
         if plain := [name for name in plain if name not in sizes]:
-            _unspecialise(program, edit, kernel, plain)
+            leave_unspecialised(edit, next(at for at in kernel.decorator_list if program.decorator(at) in JITS), plain)
     return edit.result()
 
 
@@ -127,17 +127,6 @@ def _seeds_constants(seed: str, name: str) -> set[str]:
         if name.startswith(kernel.name)
         for constant in _constants(kernel)
     }
-
-
-def _unspecialise(program: Program, edit: Editor, kernel: ast.FunctionDef, names: list[str]) -> None:
-    jit = next(node for node in kernel.decorator_list if program.decorator(node) in JITS)
-    listed = "[" + ", ".join(f'"{name}"' for name in names) + "]"
-    if not isinstance(jit, ast.Call):
-        edit.replace(jit, f"{edit.of(jit)}(do_not_specialize={listed})")
-    elif given := argument(jit, "do_not_specialize"):
-        edit.replace(given, f"[*({edit.of(given)} or ()), {listed[1:]}")
-    else:
-        edit.set_keyword(jit, "do_not_specialize", listed)
 
 
 def _host_words(program: Program) -> set[str]:

@@ -16,6 +16,7 @@ from search.record.trial import Trial
 from search.source.scopes import parse
 
 _ROWS_PER_SHAPE = 3
+_NEAR_LIMIT = 0.95
 
 
 class Drafts:
@@ -49,11 +50,17 @@ class Drafts:
         offers = []
         try:
             while self._writing and (proposal := await self._written.get()):
-                offers.append(asyncio.create_task(self._loop.offer(proposal)))
+                if self._has_room_to_gain(proposal.shape):
+                    offers.append(asyncio.create_task(self._loop.offer(proposal)))
             await asyncio.gather(*offers, *filter(None, [self._writing]))
         finally:
             for offer in offers:
                 offer.cancel()
+
+    def _has_room_to_gain(self, shape: Shape) -> bool:
+        """At the memory's limit a draft could only win by luck, and tuning it would prolong the run."""
+        leader = self._loop.leaders.best.get(shape)
+        return not (leader and self._loop.schedule.is_at_limit(leader, _NEAR_LIMIT))
 
     def _observe(self, trial: Trial) -> None:
         if trial.move == DRAFT and trial.shape in self._shapes:
@@ -76,14 +83,15 @@ class Drafts:
     async def _write(self, seed: str, entry: str, holdings: Holdings, shapes: list[Shape], style: Style) -> str:
         """One draft serves all the shapes that it can. Returns why there is none, or nothing."""
         harness, taken, left = self._harness, frames.kept_names(seed, entry), shapes
-        while left:
+        is_written = False
+        while left := [at for at in left if self._has_room_to_gain(at)]:
             if isinstance(draft := await harness.draft(seed, holdings, left[0], style, taken), Verdict):
-                return draft.reason * (left == shapes)
+                return draft.reason * (not is_written)
             for written in frames.in_place_of(seed, entry, draft):
                 source = await harness.aside(with_sizes_compiled_in, written)
                 for shape in (at for at in left if at in draft.shapes):
                     self._written.put_nowait(Proposal(source, shape, DRAFT, generation=1))
-            left = [at for at in left if at not in draft.shapes]
+            left, is_written = [at for at in left if at not in draft.shapes], True
         return ""
 
 

@@ -37,13 +37,13 @@ class Schedule:
         else:
             is_pruned = trial.status is Status.OUT_OF_RESOURCES and not trial.compile_s
             self._fruitless[trial.shape] += _DUPLICATE_COST if is_pruned or trial.status is Status.DUPLICATE else 1
-        if trial.leader and self._is_at_limit(trial):
+        if trial.leader and self.is_at_limit(trial):
             self._patience[trial.shape] = self._patience_at_limit
 
-    def _is_at_limit(self, trial: Trial) -> bool:
+    def is_at_limit(self, trial: Trial, share: float = 1.0) -> bool:
         """A short call's data stays in L2, which is faster than the memory."""
         rate = trial.throughput or 0
-        return bool(self._limit and rate >= self._limit) and not self._card.is_short(1e3 * rate * trial.cost, 0)
+        return bool(self._limit and rate >= share * self._limit) and not self._card.is_short(1e3 * rate * trial.cost, 0)
 
     def close(self, shape: Shape) -> None:
         """No move applies to this shape's candidates."""

@@ -12,6 +12,8 @@ from functools import lru_cache
 from search.ir.kernel import Kernel
 from search.ir.origins import origins
 from search.ir.value import Value
+from search.rewrite.editor import Editor
+from search.source.program import argument
 
 _ON_CONSTANTS = ("cdiv", "minimum", "maximum")
 _PROMOTING = ("where", "clamp", "fma", "add", "sub", "mul", *_ON_CONSTANTS)
@@ -129,3 +131,14 @@ def _decided(kernel: Kernel, value: Value) -> list[Value]:
     node = next((found[0] for function in graph.functions if (found := function.mentions.get(value))), None)
     decided = origins(kernel.program, node) if isinstance(node, ast.expr) else []
     return [graph.value(at) for at in decided if at is not node]
+
+
+def leave_unspecialised(edit: Editor, jit: ast.expr, names: list[str]) -> None:
+    """Triton then compiles once for all values of these integer arguments. `jit` is the kernel's decorator."""
+    listed = "[" + ", ".join(f'"{name}"' for name in names) + "]"
+    if not isinstance(jit, ast.Call):
+        edit.replace(jit, f"{edit.of(jit)}(do_not_specialize={listed})")
+    elif given := argument(jit, "do_not_specialize"):
+        edit.replace(given, f"[*({edit.of(given)} or ()), {listed[1:]}")
+    else:
+        edit.set_keyword(jit, "do_not_specialize", listed)

@@ -6,15 +6,19 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import khone
-from harness import Figures, Harness, Verdict
+from harness import Figures, Harness, Status, Verdict, load_task
+from harness.values.card import typical_card
 from harness.values.draft import Holdings, Style
 from search.cli.tables import print_summary
 from search.draft import frames
+from search.draft.drafts import Drafts
+from search.loop.schedule import Schedule
 from search.record.summary import Standing, Summary
 from tests import support
 from tests.programs import PROGRAMS, SOFTMAX, SWISH, Program
@@ -112,6 +116,25 @@ def test_a_draft_joins_the_users_kernel_and_the_export_keeps_the_users_module(tm
     best = (tmp_path / "run/best.py").read_text()
     assert "from Inductor's draft of the reference" in best.partition("\n\n")[0] and SOFTMAX.strip() in best
     assert (summary["shapes"][0]["compiled"] is not None) == (device == "cuda")
+
+
+@pytest.mark.parametrize(("throughput", "asked"), [(2000, True), (2900, False)])
+def test_a_shape_at_the_memorys_limit_gets_no_draft(throughput, asked):
+    task, shapes, requests = load_task("rmsnorm"), [(4096, 4096)], []
+    survey = SimpleNamespace(timed_shapes=shapes, timed=True, card=typical_card("sm_90"), work=dict.fromkeys(shapes, 1))
+
+    async def draft(*arguments):
+        requests.append(arguments)
+        return Verdict(Status.UNSUPPORTED, "none")
+
+    loop = SimpleNamespace(
+        harness=SimpleNamespace(survey=survey, draft=draft),
+        recorder=SimpleNamespace(observers=[]),
+        leaders=SimpleNamespace(best={shapes[0]: SimpleNamespace(throughput=throughput, cost=100)}),
+        schedule=Schedule(survey, "GB/s"),
+    )
+    asyncio.run(Drafts(loop, None)._write(task.seed, "run", Holdings(), shapes, Style()))
+    assert bool(requests) == asked
 
 
 @pytest.mark.slow

@@ -74,6 +74,14 @@ def test_every_kind_of_copy_and_operand_compiles():
 
 @pytest.mark.slow
 @pytest.mark.internals
+def test_a_loop_that_is_empty_for_the_only_tile_compiles():
+    name = "attention, windowed"
+    one_token = f"specialized.CASES[{name!r}] = specialized.Case('attention', [(1, 1, 1, 16)], specialized.WINDOWED)"
+    assert faults(results("compiled", name, before=one_token), [name]) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.internals
 def test_the_exponentials_run_between_the_waits_for_the_two_products():
     script = """
 import triton

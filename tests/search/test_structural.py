@@ -1,5 +1,6 @@
 import asyncio
 import re
+from functools import cache
 from random import Random
 
 import pytest
@@ -13,7 +14,7 @@ from tests.mutants import KERNELS, SHORT, STRUCTURAL, chain, judge, singles
 from tests.programs import PROGRAMS
 from tests.search.test_host_moves import SOURCES as WITH_HOST_WORK
 from tests.search.test_plain_pointers import SOURCES as BLOCK_POINTERS
-from tests.specialized import WINDOWED
+from tests.specialized import TURNED, WINDOWED
 
 MOVE = {move.name: move for move in MOVES}
 SOURCE = {case.name.removeprefix("seed/"): case.source for case in KERNELS}
@@ -100,18 +101,23 @@ def test_descriptors_in_a_tile_loop_compile_where_the_inner_loop_runs_once(moves
     assert asyncio.run(build()).binary_hash
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("move", STRUCTURAL, ids=lambda move: move.name)
-def test_a_move_is_tested_on_several_kernels_and_keeps_their_comments(move):
-    bases = [
+@cache
+def bases():
+    return [
         *SOURCE.values(),
         *BLOCK_POINTERS.values(),
         *WITH_HOST_WORK,
         *(program.source for program in PROGRAMS.values()),
         WINDOWED,
+        TURNED,
         *(moved(name, " ".join(moves.split()[:at])) for name, moves in CHAINS for at in (1, 2, 3)),
     ]
-    pairs = [(base, variant) for base in bases for variant in move.variants(base)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("move", STRUCTURAL, ids=lambda move: move.name)
+def test_a_move_is_tested_on_several_kernels_and_keeps_their_comments(move):
+    pairs = [(base, variant) for base in bases() for variant in move.variants(base)]
     assert len({base for base, _ in pairs}) >= (1 if move.name == "reuse_loads" else 2)
     for base, variant in pairs:
         assert set(re.findall(r"(?m)^ *(# .*)", base)) <= set(re.findall(r"# .*", variant))

@@ -34,6 +34,7 @@ from search.moves.specialize_warps.overlap import OverlappingGroup
 from search.moves.split_loop import SPLIT_LOOP
 from search.moves.structural import structural
 from search.moves.while_to_for import WHILE_TO_FOR
+from search.rewrite.constants import leave_unspecialised
 from search.rewrite.descriptors import provide_scratch, require_eager
 from search.rewrite.inline import inlined
 from search.rewrite.respell import Respell
@@ -136,9 +137,14 @@ def _replace_kernel(edit: Rewrite, entry: Entry, computing: str, loading: str, l
         entry.demands[f"{entry.gl}.num_warps() == 4"] = "a group has four warps"
     else:
         entry.demands[f"{entry.gl}.num_warps() == 4 or {entry.gl}.num_warps() == 8"] = "a group has four or eight warps"
-    edit.replace_block(kernel.body, "\n".join([*map(edit.statement, _early_start(kernel)), entry.body(partitions, loader_warps, registers)]))
+    edit.replace_block(
+        kernel.body,
+        "\n".join([*map(edit.statement, _early_start(kernel)), entry.body(partitions, loader_warps, registers)]),
+    )
     for decorator in (at for at in kernel.node.decorator_list if kernel.program.decorator(at) == "triton.jit"):
         edit.replace(getattr(decorator, "func", decorator), f"{library.gluon}.jit")
+        # A count of 1 would fold program ids away, and Triton 3.6 crashes on a load in a branch that is then dead.
+        leave_unspecialised(edit, decorator, entry.counts)
     for name in entry.counts:
         edit.add_parameter(name)
     for name in (STAGES, *entry.knobs, registers):
