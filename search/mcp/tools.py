@@ -24,6 +24,7 @@ from harness.suite.roofline import Peak
 from harness.suite.suite import read_suite
 from harness.values.leniency import Leniency
 from search.driver.driver import Driver, Options, Progress
+from search.draft.frames import NO_KERNEL
 from search.moves import MOVES
 from search.offline.run import open_runs
 from search.offline.summary import summarise
@@ -101,14 +102,14 @@ class Tools:
     ) -> dict[str, Any]:
         """Search for a faster correct version of a kernel file, by default the task's seed. The same call resumes.
 
+        A task with no kernel starts from Inductor's draft of its reference.
         Gives the figures, the run's folder, and in `best` the winner's source.
         """
         loaded = replace(load_task(task), entry=entry, leniency=Leniency.of(tolerance, waive))
-        if (seed := loaded.seed if source is None else code_in(source)) is None:
-            raise UsageError(f"{task} has no kernel of its own; give a source")
+        seed = (loaded.seed or NO_KERNEL) if source is None else code_in(source)
         folder = self._folder(f"{loaded.name}-{loaded.digest[:4]}", seed)
         # The folder's own copy differs from this source in no more than comments and names that no caller sees.
-        seed = read_source(folder / "seed.py") if (folder / "seed.py").exists() else seed
+        seed = read_source(folder / "seed.py") if (folder / "seed.py").exists() and seed != NO_KERNEL else seed
         async with _reporting(context) as say, self._card:
             self.cool()
             options = Options(folder, trials=trials, time=seconds, device=self._device)
