@@ -23,8 +23,8 @@ from harness.source.text import code_in, inspect_source, read_source
 from harness.suite.roofline import Peak
 from harness.suite.suite import read_suite
 from harness.values.leniency import Leniency
-from search.driver.driver import Driver, Options, Progress
 from search.draft.frames import NO_KERNEL
+from search.driver.driver import Driver, Options, Progress
 from search.moves import MOVES
 from search.offline.run import open_runs
 from search.offline.summary import summarise
