@@ -56,10 +56,9 @@ def test_a_mutant_may_not_be_much_less_accurate_than_an_admitted_seed(stand_in):
 
 def test_advice_holds_for_an_error_that_differs_between_calls():
     """Only every fourth call on the largest shape shows the whole of it."""
-    body = "    launch(x, y)\n    y[-1:].add_(0.004 if len(x) > 4000 and next(calls) % 4 == 3 else 0.0002)\n"
-    source = edited(
-        SEED, "    launch(x, y)\n", body, "import triton\n", "import itertools, triton\ncalls = itertools.count()\n"
-    )
+    body = "    launch(x, y)\n    y[-1:].add_(0.004 * (len(x) > 4000 and next(calls) % 4 == 3))\n"
+    counting = "import itertools, triton\ncalls = itertools.count()\n"
+    source = edited(off_by(0.0004), "    launch(x, y)\n", body, "import triton\n", counting)
     verdict = evaluate(RELU, source, device="cpu", waive=["tiny", "negative", "zero-row"])
     assert verdict.tolerance >= 0.005
     assert evaluate(RELU, source, device="cpu", tolerance=verdict.tolerance, waive=verdict.waive).ok
