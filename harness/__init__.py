@@ -3,6 +3,7 @@
 from harness.client.evaluation import evaluate, fast_p
 from harness.client.harness import Harness
 from harness.errors import DiskFull, UsageError
+from harness.launches.applying import apply
 from harness.task import Task, load_task
 from harness.values.verdict import Figures, Status, Verdict
 
@@ -14,6 +15,7 @@ __all__ = [
     "Task",
     "UsageError",
     "Verdict",
+    "apply",
     "evaluate",
     "fast_p",
     "load_task",

@@ -64,6 +64,10 @@ class Task:
     """A KernelBench problem: `code` defines `Model`, and a candidate is a module that may mix in torch operators."""
     examples: str = ""
     """A file of example inputs that stands in for `code`. A candidate may mix in torch operators here too."""
+    launches: str = ""
+    """A file of a program's recorded launches that stands in for `code`. The seed is their original."""
+    recorded: tuple[Shape, ...] = ()
+    """The shapes of those launches, from the smallest to the largest. There are no others to be had."""
     leniency: Leniency = Leniency()  # noqa: RUF009 - it is frozen
     seed_path: str = ""
     tier: str = ""
@@ -76,7 +80,7 @@ class Task:
 
     @property
     def may_mix(self) -> bool:
-        return self.is_model or bool(self.examples)
+        return self.is_model or bool(self.examples or self.launches)
 
     @property
     def digest(self) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from khone.loading import load
 
 if TYPE_CHECKING:
-    from harness import DiskFull, Figures, Status, UsageError, Verdict, evaluate
+    from harness import DiskFull, Figures, Status, UsageError, Verdict, apply, evaluate
     from search import Example, SeedFailed, Tuned, canonical_src, khash, knobs, load_trace, tune
 
 __version__ = "0.1.0"
@@ -23,6 +23,7 @@ __all__ = [
     "Tuned",
     "UsageError",
     "Verdict",
+    "apply",
     "canonical_src",
     "evaluate",
     "khash",

@@ -17,6 +17,7 @@ _ROOT = Path(__file__).resolve().parent.parent
 _PACKAGES = ("search", "harness", "taxonomy")
 _hidden: dict[str, ModuleType] = {}
 """The packages whose names are the user's. Their submodules are in `sys.modules` as usual."""
+_reserved: set[str] = set()
 _lock = threading.RLock()
 
 
@@ -26,7 +27,15 @@ def load(name: str) -> ModuleType:
     return _load(name)
 
 
+def load_privately(name: str) -> ModuleType:
+    """For the start of a user's program, which may yet import a module of its own by any of these names."""
+    _reserved.update(_PACKAGES)
+    return _load(name)
+
+
 def _is_shadowed(package: str) -> bool:
+    if package in _reserved:
+        return True
     loaded, spec = sys.modules.get(package), None if package in sys.modules else find_spec(package)
     origin = getattr(loaded, "__file__", None) or (spec and spec.origin)
     return not origin or Path(origin).resolve() != _ROOT / package / "__init__.py"

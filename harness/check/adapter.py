@@ -1,5 +1,6 @@
 """What the tasks that are not folders have in common: they dress as a task's module, and count their own work."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 
 from harness.candidate.model import Recipe
 from harness.candidate.watch import tensors_in
-from harness.check.memory import raw
+from harness.check.memory import Inputs, raw
 from harness.values.verdict import Refusal, Shape, Status
 
 INTERPRETED_BYTES, INTERPRETED_FLOPS = 1 << 24, 1e9
@@ -58,6 +59,13 @@ class Adapter:
     def inputs_like(self, like: Shape, shape: Shape, device: str) -> tuple[Any, ...]:
         raise NotImplementedError
 
+    def own_copy(self, inputs: tuple[Any, ...], places: tuple[int, ...]) -> tuple[Any, ...]:
+        return cloned(inputs, places)
+
+    def altered(self, inputs: Inputs, change: Callable[[Inputs], Inputs | None]) -> Inputs | None:
+        """The inputs after a change to their floats."""
+        return change(inputs)
+
     def canonical_work(self, *shape: int) -> float:
         cost = self.costs[shape]
         return cost.moved if self._metric == "GB/s" else max(cost.flops, cost.written)
@@ -72,6 +80,10 @@ class Adapter:
         returned = self.reference(*inputs)
         self.inplace = tuple(at for at, state in before.items() if _has_changed(inputs[at], *state))
         return returned
+
+
+def cloned(inputs: Inputs, places: tuple[int, ...]) -> Inputs:
+    return tuple(value.clone() if at in places else value for at, value in enumerate(inputs))
 
 
 def shape_of(inputs: tuple[Any, ...], whose: str) -> Shape:

@@ -95,6 +95,12 @@ class Target:
             squares[rows] += _squared_norms(_wide(self.values[rows, columns]).nan_to_num(0, 0, 0))
         return (squares / self.width).sqrt()
 
+    def scale_by_changes(self, before: torch.Tensor) -> None:
+        """For a tensor that is written in part. What was there already says nothing of the result's size."""
+        if not self.exact and self.values.element_size() > 1:
+            written = self.values.masked_fill(self.values == self.rows(before), 0)
+            self.scale = Target(written.view(self.shape), self.dtype, self.tolerance).scale
+
     def mismatch(self, got: torch.Tensor, slack: torch.Tensor | None = None) -> str:
         """What is wrong with `got`, or nothing. `slack` is added to each element's limit."""
         if not self.values.numel():

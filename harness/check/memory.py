@@ -139,7 +139,24 @@ def first_changed(inputs: Inputs, arguments: Inputs, inplace: tuple[int, ...]) -
         for ours, theirs in zip(*map(tensors_in, pair), strict=False):
             if ours.untyped_storage().data_ptr() not in writable and not _same(ours, theirs):
                 return at
+    for address in writable:
+        sharing = [at for at in inplace if inputs[at].untyped_storage().data_ptr() == address]
+        if not _same_between([inputs[at] for at in sharing], arguments[sharing[0]]):
+            return sharing[0]
     return None
+
+
+def _same_between(views: list[torch.Tensor], after: torch.Tensor) -> bool:
+    """Whether the memory around these views is as it was, such as the keys beside a slice of queries."""
+    size = after.untyped_storage().nbytes()
+    if size != views[0].untyped_storage().nbytes() or any(at.is_contiguous() and at.nbytes == size for at in views):
+        return True
+    differs = raw(views[0]).view(torch.uint8) != raw(after).view(torch.uint8)
+    for view in views:
+        width = view.element_size()
+        strides = [*(stride * width for stride in view.stride()), 1]
+        differs.as_strided((*view.shape, width), strides, int(view.storage_offset()) * width).fill_(False)
+    return not differs.any()
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:

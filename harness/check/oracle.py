@@ -84,6 +84,9 @@ class Case:
             native = leaves(returned) + changed
             precise = (self.problem.widens(self.shape) and self._precise(lambda x: x)) or native
             targets = [self._target(inputs, *pair) for pair in zip(native, precise, strict=True)]
+            if self.problem.task.launches:
+                for at, target in zip(reversed(self.problem.inplace), reversed(targets), strict=False):
+                    target.scale_by_changes(inputs[at])
             self.is_finite = self.kind == ORDINARY or all(map(_same_infinities, native, precise))
             # Freed memory is handed to the candidate next, and must not hold the answer.
             held = [target.values for target in targets if isinstance(target, Target)]
@@ -268,9 +271,12 @@ class Case:
         narrow = all(value.element_size() < 4 for value in self.inputs if is_float(value))
         wide = torch.float32 if self.is_large and narrow else torch.float64
         widens = self.problem.widens(self.shape)
+
+        def changed(inputs: Inputs) -> Inputs:
+            return tuple(change(x.to(wide if widens else x.dtype)) if is_float(x) else x for x in inputs)
+
         try:
-            inputs = tuple(change(x.to(wide if widens else x.dtype)) if is_float(x) else x for x in self.inputs)
-            return self._solved(inputs)
+            return self._solved(self.problem.altered(self.inputs, changed) or ())
         except Exception as error:
             if is_out_of_memory(error):
                 raise

@@ -20,9 +20,10 @@ from harness.candidate.no_gpu import pretending
 from harness.candidate.ranks import RANKS
 from harness.candidate.settings import CUDNN_OPERATORS
 from harness.candidate.watch import tensors_in
-from harness.check.adapter import Adapter, bytes_in
+from harness.check.adapter import Adapter, bytes_in, cloned
 from harness.check.examples import ExampleTask
 from harness.check.kernelbench import ModelTask
+from harness.check.launches import LaunchTask
 from harness.check.memory import Inputs
 from harness.check.operators import operators_of
 from harness.task import Task
@@ -68,6 +69,8 @@ class Problem:
             self.admit(shape, shape)
 
     def _adapted(self, module: ModuleType) -> Adapter | None:
+        if self.task.launches:
+            return LaunchTask(self.task, self.device)
         if self.task.examples:
             return ExampleTask(self.task, self.device)
         with pretending(self.device) if self.task.is_model else nullcontext():
@@ -180,6 +183,10 @@ class Problem:
                 raise
             return self.inputs(shape, like=like)
 
+    def altered(self, inputs: Inputs, change: Callable[[Inputs], Inputs | None]) -> Inputs | None:
+        """The inputs after a change to their floats, in whatever layout the task needs them."""
+        return self.adapter.altered(inputs, change) if self.adapter else change(inputs)
+
     def reset(self) -> None:
         """Make the next call of the reference like its first."""
         if self.is_random:
@@ -225,7 +232,7 @@ class Problem:
 
     def solve(self, inputs: Inputs) -> tuple[Any, list[torch.Tensor]]:
         """What the reference returns, and what it leaves in the in-place arguments. `inputs` stay as they are."""
-        own = tuple(value.clone() if at in self.inplace else value for at, value in enumerate(inputs))
+        own = (self.adapter.own_copy if self.adapter else cloned)(inputs, self.inplace)
         versions = [tensor._version for tensor in tensors_in(inputs)]
         self.reset()
         returned = self.reference(own)

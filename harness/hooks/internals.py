@@ -97,11 +97,7 @@ def preload() -> None:
     """Hash Triton's own files and ask ptxas for its version; both are part of every cache key."""
     cache.triton_key()
     compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
-    if triton.knobs.runtime.interpret:
-        repairs.repair_interpreter()
-        repairs.reduce_in_trees()
-        repairs.repair_spellings()
-        repairs.supply_libdevice()
+    repairs.repair_if_interpreting()
 
 
 def device_card() -> Card:

@@ -1,16 +1,29 @@
 """Patches that make Triton's interpreter compute what a GPU would."""
 
+import ast
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import numpy as np
+import triton
 import triton.language as tl
 
 from harness.hooks.libdevice import FUNCTIONS
+
+
+@cache
+def repair_if_interpreting() -> None:
+    # A captured program may run on a Python without khone's requirements.
+    if triton.knobs.runtime.interpret and find_spec("ml_dtypes"):
+        repair_interpreter()
+        reduce_in_trees()
+        repair_spellings()
+        supply_libdevice()
 
 
 def repair_interpreter() -> None:
@@ -114,7 +127,7 @@ def reduce_in_trees() -> None:
 
 
 def repair_spellings() -> None:
-    """Let the interpreter take `x.exp()`, `from triton.language import exp`, and a constant to the left of a tile."""
+    """Let the interpreter take `x.exp()`, `i.to(…)`, an imported `exp`, and a constant to the left of a tile."""
     from triton.runtime import interpreter
 
     patch_language = interpreter._patch_lang
@@ -138,6 +151,15 @@ def repair_spellings() -> None:
     for name, value in vars(tl.math).items():
         if tl.core.is_builtin(value) and name in vars(tl.tensor):
             setattr(tl.tensor, name, method(name))
+
+    def with_casts(self: Any, tree: ast.Module) -> ast.AST:
+        # A loop's counter and a float argument are Python's own numbers here, which have no `to`.
+        for cast in [at for at in ast.walk(tree) if isinstance(at, ast.Attribute) and at.attr == "to"]:
+            convert = ast.Attribute(ast.Name("interpreter_semantic", ast.Load()), "to_tensor", ast.Load())
+            cast.value = ast.Call(convert, [cast.value, ast.Constant(False)], [])
+        return ast.NodeTransformer.generic_visit(self, tree)
+
+    interpreter.ASTTransformer.visit_Module = with_casts
     interpreter._patch_lang = patch
     # A constant's arithmetic wraps whatever it gives in another constant.
     tl.constexpr.__new__ = lambda cls, value=None: value if isinstance(value, tl.tensor) else object.__new__(cls)

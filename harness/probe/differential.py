@@ -50,7 +50,10 @@ class Differential:
 
     def compare(self, others: Sequence[Candidate], rounds: int) -> tuple[Comparison, ...]:
         """On a GPU, those that agree are then timed in turns. The seed may be among them."""
-        if self._probe.variation in INTEGERS and not self._problem.accepts(self._inputs):
+        # A program's indices were made by its other kernels, and no others are known to be valid.
+        if self._probe.variation in INTEGERS and (
+            self._problem.task.launches or not self._problem.accepts(self._inputs)
+        ):
             return (Comparison(Agreement.UNTESTED, f"the task does not accept {self._probe}"),) * len(others)
         expected = self._run(self._seed, f"{RUNNING_SEED} on {self._probe}")
         if isinstance(expected, Refusal):
@@ -96,6 +99,10 @@ class Differential:
                 agreement = self._by_reference(got) if name.startswith(("output", "argument")) else Agreement.DIFFERENT
                 reason = f"{self._probe}: {name} is not the seed's: {problem or 'it differs on another rank'}"
                 return Comparison(agreement, reason * (agreement is not Agreement.SAME), got.is_served)
+        is_plain = not (self._probe.variation or self._probe.gradients)
+        # The limits above go by all that a tensor holds, and a launch may write only a part.
+        if self._problem.task.launches and is_plain and (agreement := self._by_reference(got)) is not Agreement.SAME:
+            return Comparison(agreement, f"{self._probe}: it writes other values than the original", got.is_served)
         return Comparison(Agreement.SAME, is_served=got.is_served)
 
     def _by_reference(self, got: _Result) -> Agreement:

@@ -39,7 +39,7 @@ class Briefing:
         task, survey = self._task, self._survey
         yield f"Write a faster Triton implementation of this task, for this GPU: {survey.card.name}."
         yield f"# The task: {task.name}\n\n{task.description}".rstrip()
-        yield _fenced(task.code) if not task.examples else "The kernel below defines the right answer."
+        yield "The kernel below defines the right answer." if task.examples or task.launches else _fenced(task.code)
         timed = ", ".join(map(shape_name, survey.timed_shapes))
         yield f"The dtype is {task.dtype}. It is timed at {timed}, and checked on awkward sizes and hard inputs too."
         if parent.status is Status.OK:

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from harness.errors import DiskFull, UsageError, WorkerError
-from search.cli import check, export, inspect, mcp, run, spaces, tasks, trace
+from search.cli import check, export, inspect, mcp, program, run, spaces, tasks, trace
 
 # `\b` keeps the lines of the paragraph after it from being joined.
 _HELP = """Rewrite and tune a Triton kernel, and keep the fastest version that is still correct.
@@ -22,6 +22,7 @@ Your kernel file is the seed. A task gives the inputs and the torch reference th
   khone tasks list                      # the tasks
   khone check rmsnorm --kernel mine.py  # is it correct, and how fast?
   khone run rmsnorm --kernel mine.py    # writes runs/rmsnorm/best.py
+  khone capture --out runs/step -- python train.py  # then: khone run runs/step
 """
 
 app = typer.Typer(
@@ -33,6 +34,8 @@ app = typer.Typer(
 )
 for verb in (run.run, check.check, export.export, inspect.knobs, inspect.moves, trace.trace, trace.report, mcp.mcp):
     app.command()(verb)
+for launcher in (program.capture, program.apply):
+    app.command(context_settings=program.PASSES_ON)(launcher)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(spaces.app, name="spaces")
 

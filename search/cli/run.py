@@ -18,11 +18,13 @@ from search.agent import Agent
 from search.cli import agents, options
 from search.cli.display import progress_display
 from search.cli.jobs import jobs, scores, scores_line
+from search.cli.program import run_program
 from search.cli.tables import console, print_summary
 from search.driver.driver import Driver, Options
 from search.evolve import SAMPLERS
 from search.profiles.profile import Profile, load_profile
 from search.profiles.settings import normalised
+from search.program.folder import is_capture
 from search.record.summary import Summary
 
 
@@ -88,6 +90,10 @@ def run(
     common = Options(Path(), **settings, profile=loaded, agent=Agent(client, *caps) if client else None)
     common = replace(common, gpus=() if gpus is None else chosen_cards(gpus), cluster=cluster, storage=storage)
     names = [*(tasks or ()), *(built_in_tasks() if every else ())]
+    if captured := next((Path(name) for name in names if is_capture(Path(name))), None):
+        if len(names) > 1 or kernel or out:
+            raise UsageError(f"{captured} holds its own kernels and runs; give it alone, without --kernel or --out")
+        raise typer.Exit(run_program(captured, common, json))
     leniency = Leniency.of(common.tolerance, common.waive)
     needs_seed = common.no_draft and not client
     work = jobs(list(dict.fromkeys(names)), kernel or (), common.entry, common.shapes, leniency, needs_seed)

@@ -17,6 +17,7 @@ from search.domains.examiner import Examiner, Unconfirmed
 from search.domains.last_gate import objection
 from search.domains.nearby import reach_of, routes_around
 from search.domains.partition import routes_over
+from search.domains.recorded import routes_among
 from search.export.best import compose
 from search.export.dispatch import Platform
 from search.export.domain import Domain, Route
@@ -31,7 +32,7 @@ from search.source.scopes import parse
 CUT_SHORT = "--time ran out while the winners were tried at other sizes. The same command with a longer one tries more."
 
 _ROUNDS, _LONG_ROUNDS = 30, 10
-_LEAST_GAIN = 0.005
+_LEAST_GAIN, _LEAST_LOSS = 0.005, 0.01
 _LEADERS_TRIED = 4
 # `torch.compile` gives up after eight graphs. The seed needs up to three, and each domain that is reached one.
 _MOST_COMPILED = 5
@@ -70,7 +71,10 @@ class Finisher:
         """The verdict if the whole file fails the gate. It raises `Unconfirmed` if a check runs out of time."""
         spans = [span for span in self._harness.task.ranges if span.axes]
         alone = [shape for shape in self._leaders.best if not any(span.holds(shape) for span in spans)]
-        found = await _gathered([*map(self._around, alone), *map(self._over, spans)])
+        if self._harness.task.recorded:
+            alone, found = [], [await self._among(self._harness.task.recorded)]
+        else:
+            found = await _gathered([*map(self._around, alone), *map(self._over, spans)])
         routes = self._within_compile_limit(self._unshadowed([route for routes in found for route in routes]))
         in_ranges = {route.trial for routes in found[len(alone) :] for route in routes}
         while True:
@@ -93,7 +97,9 @@ class Finisher:
             idle = {at.trial for at in confirmed if not self._gains(at)} - {
                 at.trial for at in confirmed if self._gains(at)
             }
-            kept = [at for at in routes if at.trial not in idle - in_ranges]
+            # A config that stands in for an autotuner need not gain, but it must not lose.
+            losing = {at.trial for at in confirmed if self._harness.task.recorded and self._loses(at)}
+            kept = [at for at in routes if at.trial not in (idle - in_ranges) | losing]
             if len(kept) == len(routes) or not kept:
                 settled = tuple(at if kept and self._gains(at) else self._seeds(at) for at in confirmed)
                 notes = (*self._notes, *[f"A limit of best.py: {verdict.note}."] * bool(verdict.note))
@@ -133,6 +139,17 @@ class Finisher:
         self._examiners |= dict.fromkeys(routes, examiner)
         return routes
 
+    async def _among(self, shapes: Sequence[Shape]) -> list[Route]:
+        leaders = self._leaders
+        trials = [trial for history in leaders.history.values() for trial in _unlike(history[:0:-1])]
+        trials += leaders.pinned.values()
+        # An autotuner whose pick was wrong, by the first config's results, may be faster than any that is right.
+        if leaders.cures or not (trials and (examiner := await self._examiner(next(iter(leaders.best)), ()))):
+            return []
+        routes = await routes_among(examiner, shapes, trials, has_tuner=bool(leaders.pinned))
+        self._examiners |= dict.fromkeys(routes, examiner)
+        return routes
+
     async def _examiner(self, shape: Shape, axes: Sequence[int]) -> Examiner | None:
         leaders = self._leaders
         # An autotuner would benchmark at every size, so its best config stands for it.
@@ -164,7 +181,8 @@ class Finisher:
     async def _raced(self, source: str, routes: Sequence[Route]) -> list[Standing] | Verdict:
         """The standings of the export, with fresh and interleaved times."""
         harness, confirmed = self._harness, []
-        trials = {trial.trial: trial for history in self._leaders.history.values() for trial in history}
+        leaders = [*self._leaders.history.values(), self._leaders.pinned.values()]
+        trials = {trial.trial: trial for history in leaders for trial in history}
         for shape, first in self._leaders.seeds.items():
             calls = await harness.signatures(self._seed, shape, [shape]) if routes else {}
             serving = (at for at in routes if not isinstance(calls, Verdict) and at.domain.holds(calls[shape]))
@@ -181,10 +199,11 @@ class Finisher:
         return confirmed
 
     def _gains(self, standing: Standing) -> bool:
-        # Half the interquartile range is about two standard errors of a difference between medians of 30.
-        noise = max(_LEAST_GAIN, (standing.seed.spread or 0) / 2, (standing.best.spread or 0) / 2)
         is_seeds = standing.trial == self._leaders.seeds[standing.shape].trial
-        return not is_seeds and (standing.gain > 1 + noise or not self._harness.survey.timed)
+        return not is_seeds and (standing.gain > 1 + _noise(standing) or not self._harness.survey.timed)
+
+    def _loses(self, standing: Standing) -> bool:
+        return self._harness.survey.timed and standing.gain < 1 - max(_noise(standing), _LEAST_LOSS)
 
     def _seeds(self, standing: Standing) -> Standing:
         first = self._leaders.seeds[standing.shape]
@@ -223,6 +242,11 @@ def _unlike(leaders: Sequence[Trial]) -> list[Trial]:
         return {key: value if "num_warps" in key else None for key, value in trial.knobs.items()}
 
     return [*leaders[:1], *[trial for trial in leaders if form(trial) != form(leaders[0])][:1]]
+
+
+def _noise(standing: Standing) -> float:
+    # Half the interquartile range is about two standard errors of a difference between medians of 30.
+    return max(_LEAST_GAIN, (standing.seed.spread or 0) / 2, (standing.best.spread or 0) / 2)
 
 
 def _total_work(domain: Domain) -> float:

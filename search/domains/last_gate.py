@@ -18,6 +18,9 @@ async def objection(examiner: Examiner, export: str, domain: Domain) -> str:
     names = await harness.variations(export, home, examiner.known[home])
     if isinstance(names, Verdict):
         raise Unconfirmed(names.reason)
+    if harness.task.launches:
+        # A kernel's integers describe its tensors, so one that is changed alone makes no valid launch.
+        names = tuple(name for name in names if not name.endswith(" changed"))
     probes = [*_inside(examiner, domain), *(Probe(like, home, name) for name in names), *_outside(examiner, domain)]
     calls = await examiner.signatures(probe.shape for probe in probes)
     probes = [probe for probe in dict.fromkeys(probes) if probe.shape in calls]

@@ -128,7 +128,7 @@ class Driver:
         finally:
             starting.cancel()
         if broken:
-            self.summary = self._failed(broken, "the seed" if self.task.examples else "the task")
+            self.summary = self._failed(broken, "the seed" if self.task.examples or self.task.launches else "the task")
             return
         if self._awaits_draft and (refused := await self._draft_seed()):
             self.summary = self._failed(refused, "drafting a kernel")

@@ -54,15 +54,15 @@ class Openings:
         return bool(self._first)
 
 
-def pinned_seeds(seed: str, configs: Configs) -> list[str]:
+def pinned_seeds(seed: str, configs: Configs, most: int = MOST) -> list[str]:
     """Every autotuner goes in each. With several, the first has all their first configs, and so on."""
-    return list(dict.fromkeys(pins(seed, configs).values()))
+    return list(dict.fromkeys(pins(seed, configs, most).values()))
 
 
-def pins(seed: str, configs: Configs) -> dict[int, str]:
+def pins(seed: str, configs: Configs, most: int = MOST) -> dict[int, str]:
     """The pinned seeds by number. In each, a kernel has the config at that place in its list, counting round."""
     count = max(map(len, configs.values()), default=0)
-    return {at: source for at in _evenly(count, MOST) for source in _pin_all(seed, configs, at)}
+    return {at: source for at in _evenly(count, most) for source in _pin_all(seed, configs, at)}
 
 
 def stand_ins(pinned: Sequence[str]) -> list[str]:

@@ -24,6 +24,12 @@ def patch(saved: bytes, source: str, path: str) -> bytes:
     return b"".join(difflib.diff_bytes(difflib.unified_diff, old, new, _name(f"a/{path}"), _name(f"b/{path}")))
 
 
+def new_file(data: bytes, path: str) -> bytes:
+    return b"".join(
+        difflib.diff_bytes(difflib.unified_diff, [], data.splitlines(True), b"/dev/null", _name(f"b/{path}"))
+    )
+
+
 def _rewritten(saved: str, source: str) -> str:
     """The saved text with its code changed to `source`. A line that stays keeps its bytes."""
     lines = split_lines(saved)

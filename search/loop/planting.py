@@ -12,7 +12,7 @@ from harness import Status, Verdict
 from harness.client.admission import advise, fit_to_seed
 from harness.client.causes import with_cause
 from harness.values.verdict import Configs
-from search.evolve.openings import pinned_seeds, stand_ins
+from search.evolve.openings import MOST, pinned_seeds, stand_ins
 from search.evolve.sampler import DROP_CONFIG, Proposal
 from search.export.fallback import without_slow_configs
 from search.loop.loop import Loop
@@ -20,6 +20,8 @@ from search.moves import stabilize
 from search.moves.int64 import INT64
 from search.moves.pin_config import PIN_CONFIG
 from search.record.trial import Trial
+
+_MOST_CAPTURED = 256
 
 
 class Healer(Protocol):
@@ -105,7 +107,9 @@ class Planter:
             if failed := await loop.offer(written, failed=Verdict(Status.TIMEOUT, reason)):
                 self.seed, self._repairs, self._repair = rest, (failed.trial,), DROP_CONFIG
                 return await self._planted(must=True)
-        self.pinned = pinned_seeds(seed, self.configs) if self.configs else []
+        # A captured kernel's best config is served in the autotuner's place, so none may be passed over.
+        most = _MOST_CAPTURED if harness.task.launches else MOST
+        self.pinned = pinned_seeds(seed, self.configs, most) if self.configs else []
         # An autotuner's benchmark takes seconds, so a pinned seed is the quicker to ask.
         await fit_to_seed(harness, seed, self._exactly, *stand_ins(self.pinned))
         self.is_fitted.set()

@@ -17,10 +17,19 @@ from search.source.edits import Text
 def extract(function: Callable[..., Any]) -> tuple[str, str]:
     """The source, and the function's name in it."""
     if not inspect.isfunction(inner := inspect.unwrap(function)) or inner.__name__ == "<lambda>":
-        raise UsageError(f"give tune a file, or a function made with `def` that launches the kernels; got {function!r}")
+        raise UsageError(f"{function!r} is no function made with `def`")
     file = _File(inner.__module__)
     file.add(inner.__name__, function)
     return "\n".join(sorted(file.imports)) + "\n\n\n" + "\n\n\n".join(file.definitions) + "\n", inner.__name__
+
+
+def reaches_outside(source: str) -> bool:
+    """Whether an extracted file may call code that launches other kernels than its own."""
+    nodes = list(ast.walk(ast.parse(source)))
+    modules = [at.name for node in nodes if isinstance(node, ast.Import) for at in node.names]
+    modules += [node.module or "." for node in nodes if isinstance(node, ast.ImportFrom)]
+    known = {"torch", "triton", "numpy", *sys.stdlib_module_names}
+    return "torch.ops." in source or any(name.partition(".")[0] not in known for name in modules)
 
 
 class _File:

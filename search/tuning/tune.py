@@ -17,6 +17,7 @@ from typing import Any
 from harness import Harness, Task, UsageError, Verdict
 from harness.client.evaluation import run_to_end
 from harness.client.harness import DEFAULT_TARGET
+from harness.launches.applying import Applied
 from harness.source.outline import DEFAULT_ENTRY, Outline
 from harness.source.text import inspect_source, read_source
 from harness.values.leniency import Leniency
@@ -24,10 +25,13 @@ from harness.values.ranges import Range, parse_range
 from harness.workers.requests import DEFAULT_TIMEOUT_S
 from search.draft import frames
 from search.driver.driver import Driver, Options
+from search.program.patch import patch_for
+from search.program.served import served_in
 from search.record.summary import Summary
 from search.source.scopes import parse
+from search.tuning.callables import launches_elsewhere, tuned_launches
 from search.tuning.examples import Example, examples_in, store
-from search.tuning.extract import extract
+from search.tuning.extract import extract, reaches_outside
 
 __all__ = ["Example", "SeedFailed", "Tuned", "tune"]
 
@@ -39,6 +43,8 @@ class Tuned:
     function: Callable[..., Any]
     source: str
     summary: Summary
+    applied: Applied | None = None
+    """Where the function's own kernels are served in place, as by `khone.apply`."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -68,6 +74,7 @@ def tune(
     reference: Callable[..., Any] | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
+    backward: bool = False,
     shapes: str | Iterable[str] = (),
     entry: str = DEFAULT_ENTRY,
     trials: int | None = None,
@@ -90,9 +97,33 @@ def tune(
 
     A function in plain torch needs no kernel: Inductor drafts one, and the function is the reference. Otherwise,
     without a `reference`, the seed's own output is the right answer. Without `out`, no run folder is kept.
+
+    Any other callable, such as a module or an `autograd.Function`, has its kernels tuned wherever they lie, and from
+    then on served to all their callers in this process. So has any callable with `backward`, in both passes.
     """
+    examples = examples_in(example_inputs, kwargs or {})
+    options = Options(
+        Path(out or ""),
+        trials=trials,
+        time=time,
+        device=device,
+        target=target,
+        timeout=timeout,
+        seed=seed,
+        knobs_only=bool(knobs_only),
+        no_draft=bool(no_draft),
+        allow_lossy=bool(allow_lossy),
+    )
+    leniency, ranges = Leniency.of(tolerance, waive), [shapes] if isinstance(shapes, str) else list(shapes)
     path = None if callable(file_or_function) else Path(file_or_function)
-    source, entry = extract(file_or_function) if callable(file_or_function) else (read_source(file_or_function), entry)
+    if backward or callable(file_or_function):
+        function = file_or_function if callable(file_or_function) else _entry_of(read_source(file_or_function), entry)
+        if isinstance(file := "" if backward else _as_file(function, examples), str):
+            options = replace(options, shapes=ranges, tolerance=leniency.tolerance, waive=leniency.waived)
+            return _tuned_in_place(function, examples, reference, backward, options, bool(out), why=file)
+        source, entry = file
+    else:
+        source = read_source(file_or_function)
     if refused := inspect_source(source):
         raise UsageError(f"{path}: {refused.reason}")
     frame = source
@@ -103,33 +134,64 @@ def tune(
     elif callable(file_or_function) and frames.is_plain_torch(source):
         reference = reference or file_or_function
     entry = Outline(parse(frame)).entry(entry)
-    examples = examples_in(example_inputs, kwargs or {})
-    ranges = list(map(parse_range, [shapes] if isinstance(shapes, str) else shapes))
+    spans = list(map(parse_range, ranges))
     with tempfile.TemporaryDirectory(prefix="khone-") as scratch:
-        task = _task(path.stem if path else entry, frame, examples, reference, ranges, Path(scratch, "examples.pt"))
-        task = replace(task, entry=entry, leniency=Leniency.of(tolerance, waive))
+        task = _task(path.stem if path else entry, frame, examples, reference, spans, Path(scratch, "examples.pt"))
+        task = replace(task, entry=entry, leniency=leniency)
         folder = Path(out or Path(scratch, "run"))
-        options = Options(
-            folder,
-            trials=trials,
-            time=time,
-            device=device,
-            target=target,
-            timeout=timeout,
-            seed=seed,
-            knobs_only=bool(knobs_only),
-            no_draft=bool(no_draft),
-            allow_lossy=bool(allow_lossy),
-            origin=path,
-        )
-        summary = run_to_end(Driver(task, source, options).run())
-        if summary.stopped == "interrupted":
-            raise KeyboardInterrupt
-        summary = summary if out else replace(summary, folder="")
-        if summary.stopped == "failed":
-            raise SeedFailed(summary)
+        summary = _ended(run_to_end(Driver(task, source, replace(options, out=folder, origin=path)).run()), bool(out))
         best = (folder / "best.py").read_text(encoding="utf-8")
     return Tuned(_load(best, entry), best, summary)
+
+
+def _as_file(function: Callable[..., Any], examples: list[Example]) -> tuple[str, str] | str:
+    """Its source and its name, if one file can hold it with all its kernels, and otherwise why none can."""
+    try:
+        source, name = extract(function)
+    except UsageError as error:
+        return str(error)
+    return "" if reaches_outside(source) and launches_elsewhere(function, source, examples) else (source, name)
+
+
+def _tuned_in_place(
+    function: Callable[..., Any],
+    examples: list[Example],
+    reference: Callable[..., Any] | None,
+    backward: bool,
+    options: Options,
+    keeps_folder: bool,
+    why: str,
+) -> Tuned:
+    import torch
+
+    if options.shapes:
+        raise UsageError("the kernels of such a callable are tuned at its examples' sizes; give one of each size")
+    if isinstance(function, type) and issubclass(function, torch.autograd.Function):
+        function = function.apply
+    with tempfile.TemporaryDirectory(prefix="khone-") as scratch:
+        options = options if keeps_folder else replace(options, out=Path(scratch, "run"))
+        try:
+            summary = tuned_launches(function, examples, reference, backward, options)
+        except UsageError as error:
+            raise UsageError(f"{error}" + f". Nor can one file hold it: {why}" * bool(why)) from error
+        summary = _ended(summary, keeps_folder)
+        source = patch_for(served_in(options.out))[0].decode(errors="replace")
+        return Tuned(function, source, summary, Applied(options.out))
+
+
+def _ended(summary: Summary, keeps_folder: bool) -> Summary:
+    if summary.stopped == "interrupted":
+        raise KeyboardInterrupt
+    summary = summary if keeps_folder else replace(summary, folder="")
+    if summary.stopped == "failed":
+        raise SeedFailed(summary)
+    return summary
+
+
+def _entry_of(source: str, entry: str) -> Callable[..., Any]:
+    if refused := inspect_source(source):
+        raise UsageError(refused.reason)
+    return _load(source, Outline(parse(source)).entry(entry))
 
 
 async def _made_plain(output_code: str, target: str, timeout: float) -> str:
