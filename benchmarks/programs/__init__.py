@@ -1,0 +1,1 @@
+"""Whole programs on other people's packages, captured, tuned and served."""
