@@ -8,11 +8,14 @@ import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from harness.errors import UsageError
-from harness.source.outline import DEFAULT_ENTRY
+from harness.formats import definition, gpumode
+from harness.formats.folder import Published
+from harness.source.outline import DEFAULT_ENTRY, Outline
 from harness.source.text import inspect_source, pasting_hint, read_source
 from harness.values.card import Card
 from harness.values.leniency import Leniency
@@ -67,7 +70,9 @@ class Task:
     launches: str = ""
     """A file of a program's recorded launches that stands in for `code`. The seed is their original."""
     recorded: tuple[Shape, ...] = ()
-    """The shapes of those launches, from the smallest to the largest. There are no others to be had."""
+    """The shapes that winners must serve, from the smallest: those launches', or a benchmark's workloads."""
+    modules: tuple[tuple[str, str], ...] = ()
+    """The name and the text of each file that the task and a kernel file may import."""
     leniency: Leniency = Leniency()  # noqa: RUF009 - it is frozen
     seed_path: str = ""
     tier: str = ""
@@ -80,7 +85,12 @@ class Task:
 
     @property
     def may_mix(self) -> bool:
-        return self.is_model or bool(self.examples or self.launches)
+        return self.is_model or bool(self.examples or self.launches or self.published)
+
+    @property
+    def published(self) -> dict[str, Any]:
+        """What `task.py` says of the benchmark's problem that it was written for. Empty for any other task."""
+        return _published(self.code)
 
     @property
     def digest(self) -> str:
@@ -123,13 +133,16 @@ def load_task(task: str | os.PathLike[str]) -> Task:
     """Load a task folder, a KernelBench problem file, or a built-in task by name."""
     folder = Path(task)
     if folder.suffix.lower() in (".py", ".ipynb") and not os.path.isdir(folder):
-        return _load_problem(folder)
+        return replace(problem_from(read_source(folder), folder.stem, str(folder)), path=str(folder.resolve()))
+    if found := published_in(folder):
+        loaded, path = task_from(found.fields, found.code, folder.resolve()), os.path.abspath(found.seed or "kernel.py")
+        return _with_modules(replace(loaded, seed=read_source(found.seed) if found.seed else None, seed_path=path))
     if not os.path.isfile(folder / "task.toml") and os.fspath(task) in built_in_tasks():
         folder = BUILT_IN / folder
     if not os.path.isfile(folder / "task.toml"):
         raise UsageError(
-            f"{os.fspath(task)!r} is not a folder with a task.toml, a KernelBench .py file or a built-in task"
-            f" ({', '.join(built_in_tasks())})"
+            f"{os.fspath(task)!r} is not a folder with a task.toml, a definition.json or a task.yml, a KernelBench"
+            f" .py file or a built-in task ({', '.join(built_in_tasks())})"
         )
     try:
         fields = tomllib.loads(text := (folder / "task.toml").read_text(encoding="utf-8-sig"))
@@ -139,7 +152,26 @@ def load_task(task: str | os.PathLike[str]) -> Task:
         raise UsageError(f"{folder / 'task.toml'}: {error}") from error
     loaded, kernel = task_from(fields, "", folder / "task.toml"), folder / "kernel.py"
     loaded = replace(loaded, code=read_source(folder / "task.py"), path=os.path.abspath(folder / "task.py"))
-    return replace(loaded, seed=read_source(kernel) if kernel.exists() else None, seed_path=os.path.abspath(kernel))
+    loaded = replace(loaded, seed=read_source(kernel) if kernel.exists() else None, seed_path=os.path.abspath(kernel))
+    return _with_modules(loaded)
+
+
+def published_in(folder: Path) -> Published | None:
+    """A benchmark's problem, if the folder is one and has no `task.toml`."""
+    known = (at for at in (definition, gpumode) if os.path.isfile(folder / at.FILE))
+    return None if os.path.isfile(folder / "task.toml") else next((at.read(folder) for at in known), None)
+
+
+def _with_modules(task: Task) -> Task:
+    return replace(task, modules=tuple(task.published.get("modules", {}).items()))
+
+
+@lru_cache(maxsize=32)
+def _published(code: str) -> dict[str, Any]:
+    if "\nPUBLISHED = {'format': " not in code or inspect_source(code):
+        return {}
+    statement = Outline(ast.parse(code)).writers.get("PUBLISHED", [None])[0]
+    return dict(ast.literal_eval(statement.value)) if isinstance(statement, ast.Assign) else {}
 
 
 def tier_of(value: str | int) -> str:
@@ -167,8 +199,8 @@ def task_from(fields: dict[str, Any], code: str, path: Path) -> Task:
     )
 
 
-def _load_problem(path: Path) -> Task:
-    code = read_source(path)
+def problem_from(code: str, name: str, path: str) -> Task:
+    """From the text of a KernelBench problem. An error names `path`."""
     if refused := inspect_source(code):
         raise UsageError(f"{path}: {refused.reason}")
     nodes = list(ast.walk(ast.parse(code)))
@@ -178,7 +210,7 @@ def _load_problem(path: Path) -> Task:
         )
     products = any(isinstance(node, ast.MatMult) or _PRODUCTS.fullmatch(getattr(node, "attr", "")) for node in nodes)
     metric = "TFLOP/s" if products else "GB/s"
-    return Task(path.stem, metric, "float32", code, path=str(path.resolve()), is_model=True)
+    return Task(name, metric, "float32", code, path=path, is_model=True)
 
 
 def _require_valid(fields: dict[str, Any], path: Path) -> None:

@@ -10,7 +10,7 @@ from khone.loading import load
 
 if TYPE_CHECKING:
     from harness import DiskFull, Figures, Status, UsageError, Verdict, apply, evaluate
-    from search import Example, SeedFailed, Tuned, canonical_src, khash, knobs, load_trace, tune
+    from search import Example, Grader, SeedFailed, Tuned, canonical_src, khash, knobs, load_trace, tune
 
 __version__ = "0.1.0"
 
@@ -18,6 +18,7 @@ __all__ = [
     "DiskFull",
     "Example",
     "Figures",
+    "Grader",
     "SeedFailed",
     "Status",
     "Tuned",

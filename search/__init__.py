@@ -8,15 +8,20 @@ from search.sites.knobs import knobs
 from search.source.canonical import canonical_src, khash
 
 if TYPE_CHECKING:
+    from search.grading.grader import Grader
     from search.tuning.tune import Example, SeedFailed, Tuned, tune
 
-__all__ = ["Example", "SeedFailed", "Tuned", "canonical_src", "khash", "knobs", "load_trace", "tune"]
+__all__ = ["Example", "Grader", "SeedFailed", "Tuned", "canonical_src", "khash", "knobs", "load_trace", "tune"]
 
 
 def __getattr__(name: str) -> Any:
-    """`tune` brings the whole driver with it."""
+    """These bring the workers' code, or the whole driver, with them."""
     if name not in __all__:
         raise AttributeError(f"module 'search' has no attribute {name!r}")
+    if name == "Grader":
+        from search.grading.grader import Grader
+
+        return Grader
     from search.tuning import tune as module
 
     return getattr(module, name)

@@ -30,6 +30,8 @@ def meta_inputs(layouts: bytes) -> tuple[object, ...]:
 def _describe(value: object) -> object:
     if isinstance(value, torch.Tensor):
         return _Layout(tuple(value.shape), value.stride(), int(value.storage_offset()), value.dtype)
+    if type(value) is dict:
+        return {key: _describe(item) for key, item in value.items()}
     return type(value)(map(_describe, value)) if isinstance(value, list | tuple) else value
 
 
@@ -40,4 +42,6 @@ def _realise(value: object) -> object:
         )
         flat = torch.empty(max(span, 0), dtype=value.dtype, device="meta")
         return flat.as_strided(value.size, value.stride, value.offset)
+    if type(value) is dict:
+        return {key: _realise(item) for key, item in value.items()}
     return type(value)(map(_realise, value)) if isinstance(value, list | tuple) else value

@@ -67,6 +67,8 @@ def harden(inputs: Inputs, kind: str, signs_all: bool = True) -> Inputs | None:
     With `signs_all`, the signed kind changes the smaller ones too.
     """
     chosen = [value for value in inputs if is_float(value) and value.numel()]
+    # A buffer for the result must not be taken for the data.
+    chosen = [tensor for tensor in chosen if bool(tensor.min() != tensor.max())] or chosen
     if kind == "signed":
         chosen = [tensor for tensor in chosen if bool(tensor.min() >= 0)]
     if not (kind == "signed" and signs_all):

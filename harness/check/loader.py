@@ -4,6 +4,7 @@ from enum import Enum, auto
 from functools import partial
 
 from harness.candidate.module import Candidate
+from harness.candidate.siblings import SIBLINGS
 from harness.check.call import guarded_call
 from harness.check.memory import Arguments
 from harness.check.oracle import Case
@@ -38,6 +39,7 @@ class Loader:
 
     def _built(self, source: str, guess: _Guess) -> Candidate:
         problem = self._problem
+        SIBLINGS.provide(problem.task.modules)
         candidate = Candidate(source, problem.task.entry, problem.device, problem.recipe, problem.is_random)
         if guess is not _Guess.NONE and problem.recipe:
             candidate.guess_weights(problem.recipe, turns_squares=guess is _Guess.SQUARES_TRANSPOSED)

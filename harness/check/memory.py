@@ -104,6 +104,8 @@ class Arguments:
 
         def put(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
+                if type(value) is dict:
+                    return {key: put(item) for key, item in value.items()}
                 return type(value)(map(put, value)) if type(value) in (tuple, list) else value
             storage = value.untyped_storage()
             is_new = storage.data_ptr() not in slots

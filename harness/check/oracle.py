@@ -139,7 +139,7 @@ class Case:
     def mismatch(self, returned: Any, arguments: Inputs, limit: Callable[[float], float] | None = None) -> str:
         """What is wrong with a result, or nothing. `limit` gives the tolerance to use, from the task's own."""
         inplace, limit = self.problem.inplace, limit or partial(self.problem.leniency.limit, self.kind)
-        results = leaves(returned)
+        results = leaves(returned := self.problem.outputs(returned))
         if RANKS.size > 1:
             _ = self._slack  # It runs the reference, which one rank cannot do alone.
         count = len(self.targets) - len(inplace)

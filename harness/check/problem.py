@@ -19,8 +19,9 @@ from harness.candidate.nesting import spelt
 from harness.candidate.no_gpu import pretending
 from harness.candidate.ranks import RANKS
 from harness.candidate.settings import CUDNN_OPERATORS
+from harness.candidate.siblings import SIBLINGS
 from harness.candidate.watch import tensors_in
-from harness.check.adapter import Adapter, bytes_in, cloned
+from harness.check.adapter import INTERPRETED_BYTES, Adapter, bytes_in, cloned
 from harness.check.examples import ExampleTask
 from harness.check.kernelbench import ModelTask
 from harness.check.launches import LaunchTask
@@ -32,6 +33,7 @@ from harness.values.verdict import Refusal, Shape, Status, shape_name
 from taxonomy.aten import Operator
 
 _NATIVE_FROM_BYTES = 1 << 28
+_QUICKLY_INTERPRETED = 1 << 19
 _HUGE_SHARE = 1 / 16
 
 
@@ -51,7 +53,9 @@ class Problem:
         self.dtype = dtype
         module = ModuleType(f"khone_task_{task.digest}")
         with self.running(f"importing {os.path.basename(task.path)}"):
+            SIBLINGS.provide(task.modules)
             self.adapter = self._adapted(module)
+            SIBLINGS.provide(task.modules)
             self.recipe = self.adapter.recipe if self.adapter else None
             self.is_stateful = bool(self.recipe and self.recipe.is_stateful)
             self.inplace = self.adapter.inplace if self.adapter else task.inplace
@@ -67,6 +71,15 @@ class Problem:
         self.work: dict[Shape, float] = {}
         for shape in self.timed_shapes + self.check_shapes:
             self.admit(shape, shape)
+        if task.published and device == "cpu":
+            self.check_shapes = self._interpretable()
+
+    def _interpretable(self) -> tuple[Shape, ...]:
+        """A benchmark's own test sizes are meant for a GPU."""
+        sizes = {shape: bytes_in(self.outlined_inputs(shape)) for shape in self.check_shapes}
+        if min(sizes.values()) > INTERPRETED_BYTES:
+            raise Refusal(Status.UNSUPPORTED, "the problem is too large for Triton's interpreter; it needs a GPU")
+        return tuple(shape for shape, size in sizes.items() if size <= max(_QUICKLY_INTERPRETED, min(sizes.values())))
 
     def _adapted(self, module: ModuleType) -> Adapter | None:
         if self.task.launches:
@@ -195,7 +208,25 @@ class Problem:
             self.adapter.reset()
 
     def reference(self, inputs: Inputs) -> Any:
-        return self._module.reference(*inputs)
+        if not self.task.published:
+            return self._module.reference(*inputs)
+        with pretending(self.device):
+            return self.outputs(self._module.reference(*inputs))
+
+    def outputs(self, returned: Any) -> Any:
+        """A benchmark may let the same outputs be returned in several ways."""
+        return getattr(self._module, "outputs", lambda same: same)(returned) if self.task.published else returned
+
+    def official(self, got: Any, expected: Callable[[], Any], inputs: Inputs, shape: Shape) -> str:
+        """What a benchmark's own check has against a result, or nothing."""
+        with self.running("running the benchmark's own check"), pretending(self.device):
+            try:
+                return str(self._module.official(got, expected, inputs, shape))
+            except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+                if is_out_of_memory(error):
+                    raise
+                # The benchmark too would fail a result that its check cannot take.
+                return f"its check raises {type(error).__name__}: {error}"
 
     def bare_call(self, inputs: Inputs) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         """The reference as its author wrote it, and its arguments."""

@@ -6,7 +6,7 @@ from functools import partial
 from harness.client.causes import with_cause
 from harness.client.harness import Harness
 from harness.values.leniency import MAX_ERROR, ORDINARY, Leniency
-from harness.values.verdict import Configs, Status, Verdict
+from harness.values.verdict import OWN_CHECK, PASSES, Configs, Status, Verdict
 
 _ROUNDS = 6
 _SUSPECTS = 4
@@ -14,8 +14,17 @@ _OWN_SIZE = "it is right at the problem's own size alone"
 _SIZE_FAULTS = (Status.WRONG, Status.CRASH, Status.COMPILE_ERROR)
 
 
-async def admit(harness: Harness, source: str) -> Verdict:
-    """The full gate's verdict, with its cause and with advice."""
+async def admit(harness: Harness, source: str, explains: bool = True) -> Verdict:
+    """The full gate's verdict. `explains` looks for a failure's cause and for advice, which takes more gates."""
+    verdict = await _admitted(harness, source, explains)
+    if not harness.task.published or verdict.status not in (Status.OK, Status.WRONG, Status.REJECTED):
+        return verdict
+    # The gate asks the benchmark too.
+    objection = "" if verdict.ok else verdict.reason.partition(f"{OWN_CHECK}: ")[2] or await harness.official(source)
+    return replace(verdict, official=objection or PASSES)
+
+
+async def _admitted(harness: Harness, source: str, explains: bool) -> Verdict:
     configs = await harness.configs(source)
     await harness.compile_configs(source, configs)
     note = await _fit_size(harness, source)
@@ -28,6 +37,8 @@ async def admit(harness: Harness, source: str) -> Verdict:
             note, verdict = f"{_OWN_SIZE}: {verdict.reason}", again
         else:
             harness.allow(given)
+    if not (verdict.ok or explains):
+        return verdict
     if not verdict.ok:
         gate = partial(_gate, harness, configs=configs, full_timing=False)
         return await advise(harness, source, await with_cause(harness, source, verdict, gate), configs)

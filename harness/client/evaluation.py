@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from harness.client.admission import admit
 from harness.client.harness import DEFAULT_TARGET, Harness
+from harness.client.solutions import opened
 from harness.source.text import code_in, inspect_source
 from harness.task import Task, load_task
 from harness.values.leniency import Leniency
@@ -33,15 +34,10 @@ def evaluate(
 
     Whatever the file does, the result is a verdict. Only bad arguments raise, with `UsageError`.
     """
-    if not isinstance(source, str):
-        raise TypeError(f"expected source text, got {type(source).__name__}; read the file first")
-    task = task if isinstance(task, Task) else load_task(task)
-    if tolerance is not None or waive:
-        task = replace(task, leniency=Leniency.of(tolerance, waive))
-    source = code_in(source)
-    harness = Harness(replace(task, entry=entry or task.entry), device, target, timeout)
-    if refused := inspect_source(source):
-        return replace(refused, metric=task.metric)
+    task, source, refused = prepared(task, source, entry, tolerance, waive)
+    harness = Harness(task, device, target, timeout)
+    if refused:
+        return refused
 
     async def judge() -> Verdict:
         with harness:
@@ -49,6 +45,22 @@ def evaluate(
         return replace(verdict, note="; ".join(filter(None, (verdict.note, *harness.executor.notes))))
 
     return run_to_end(judge())
+
+
+def prepared(
+    task: Task | str | os.PathLike[str], source: str, entry: str | None, tolerance: float | None, waive: Iterable[str]
+) -> tuple[Task, str, Verdict | None]:
+    """The task with these options, the Python in the text, and the verdict if that needs no worker."""
+    if not isinstance(source, str):
+        raise TypeError(f"expected source text, got {type(source).__name__}; read the file first")
+    task = task if isinstance(task, Task) else load_task(task)
+    if tolerance is not None or waive:
+        task = replace(task, leniency=Leniency.of(tolerance, waive))
+    task, source = replace(task, entry=entry or task.entry), code_in(source)
+    if not isinstance(found := opened(task, source), Verdict):
+        task, source = found
+    refused = found if isinstance(found, Verdict) else inspect_source(source)
+    return task, source, refused and replace(refused, metric=task.metric)
 
 
 def fast_p(speedups: Sequence[float | None], p: float) -> float:

@@ -187,6 +187,11 @@ class Harness:
         found = await self._judge(ask.MeasureErrors(*self._about(source)))
         return None if isinstance(found, Verdict) else found
 
+    async def official(self, source: str) -> str:
+        """What a published benchmark's own check has against it, or nothing."""
+        found = await self._judge(ask.AskOfficial(*self._about(source)))
+        return found.reason if isinstance(found, Verdict) else found
+
     async def precisions(self, source: str) -> tuple[Precision, ...]:
         """Those that it computes with, where they are coarser than the task's."""
         if self.task.dtype == "bfloat16" or inspect_source(source):

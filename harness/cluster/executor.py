@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -38,9 +39,20 @@ class _Lost(Exception):
 
 class DaskExecutor:
     def __init__(
-        self, address: str, device: str, owner: str, env: Mapping[str, str] | None = None, patience_s: float = 60
+        self,
+        address: str,
+        device: str,
+        owner: str,
+        env: Mapping[str, str] | None = None,
+        patience_s: float = 60,
+        is_bulk: bool = False,
     ) -> None:
-        """`owner` names the run, so a resumed one gets its workers back at once. `patience_s` is the wait for one."""
+        """`owner` names the run, so a resumed one gets its workers back at once. `patience_s` is the wait for one.
+
+        With `is_bulk`, any worker may judge any candidate.
+        """
+        self._is_bulk = is_bulk
+        self._homes: dict[int, _Member] = {}
         self.notes: list[str] = []
         self._address, self._device, self._env, self._patience_s = address, device, dict(env or {}), patience_s
         self._owner = hashlib.sha256(owner.encode(errors="replace")).hexdigest()
@@ -134,6 +146,8 @@ class DaskExecutor:
 
     async def _attempt(self, verb: str, request: Request[R]) -> R | Verdict:
         members = await self._some_members()
+        if self._is_bulk and request.suspect:
+            members = [self._home_of(request.suspect, members)]
         if verb == "compile":
             member = members[0] if request.urgent else min(members, key=lambda at: len(at.calls) / at.builders)
             return await self._build(member, request)
@@ -144,6 +158,15 @@ class DaskExecutor:
                 await self._build(member, build)
         result: R | Verdict = await self._send(member, "judge", replace(request, builds=()))
         return result
+
+    def _home_of(self, source: str, members: list[_Member]) -> _Member:
+        """All of one candidate's requests go to the worker that has its binaries."""
+        if self._homes.get(key := hash(source)) not in members:
+            taken = Counter(self._homes.values())
+            self._homes[key] = min(members, key=lambda at: (len(at.calls), taken[at]))
+        if len(self._homes) > _REMEMBERED_BUILDS:
+            del self._homes[next(iter(self._homes))]
+        return self._homes[key]
 
     async def _build(self, member: _Member, request: Request[R]) -> R | Verdict:
         result: R | Verdict = await self._send(member, "compile", request)

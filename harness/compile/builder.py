@@ -15,6 +15,7 @@ from harness.candidate.module import Candidate
 from harness.candidate.no_gpu import PretendCard
 from harness.candidate.ranks import pretend_ranks
 from harness.candidate.settings import use_exact_settings
+from harness.candidate.siblings import SIBLINGS
 from harness.candidate.watch import tensors_in
 from harness.compile.capture import Capture
 from harness.compile.cubin import Cubin, read_cubin
@@ -69,6 +70,7 @@ class Builder:
         pretend_ranks(task.gpus)
         packed = survey.model_arguments
         recipe = Recipe(meta_inputs(packed), training=survey.training) if packed else None
+        SIBLINGS.provide(task.modules)
         return Candidate(source, task.entry, "meta", recipe)
 
     def draft(

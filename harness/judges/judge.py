@@ -18,6 +18,7 @@ from harness.candidate.watch import tensors_in
 from harness.check.arithmetic import chosen_precisions
 from harness.check.gate import Gate
 from harness.check.memory import Inputs
+from harness.check.official import official_verdict
 from harness.check.problem import Problem
 from harness.hooks import autotuners, internals
 from harness.hooks.interpreter import tap_interpreter
@@ -73,6 +74,10 @@ class Judge:
         autotuners.hasten_autotuners(vars(candidate.module))
         shape = gate.problem.timed_shapes[0] if self.device == "cuda" else gate.middle
         return chosen_precisions(gate.problem, candidate, shape)
+
+    def official(self, task: Task, card: Card, source: str) -> str:
+        self._stand_in(card)
+        return official_verdict(self._gate(task).problem, self._fresh(task, source))
 
     def holdings(self, task: Task, card: Card, source: str) -> Holdings:
         self._stand_in(card)

@@ -50,9 +50,9 @@ class Differential:
 
     def compare(self, others: Sequence[Candidate], rounds: int) -> tuple[Comparison, ...]:
         """On a GPU, those that agree are then timed in turns. The seed may be among them."""
-        # A program's indices were made by its other kernels, and no others are known to be valid.
+        # Indices that a program or a benchmark has made may be tied to each other in ways that nobody states.
         if self._probe.variation in INTEGERS and (
-            self._problem.task.launches or not self._problem.accepts(self._inputs)
+            self._problem.task.recorded or not self._problem.accepts(self._inputs)
         ):
             return (Comparison(Agreement.UNTESTED, f"the task does not accept {self._probe}"),) * len(others)
         expected = self._run(self._seed, f"{RUNNING_SEED} on {self._probe}")

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import traceback
+from pathlib import Path
 from typing import Any
 
 from harness.candidate.ranks import RANKS
@@ -19,6 +20,7 @@ from harness.values.seat import Seat
 from harness.values.stage import PROGRESS, Stage
 from harness.values.verdict import Refusal, Status, Verdict
 from harness.workers.cards import pin_cards
+from harness.workers.confinement import confine
 from harness.workers.requests import Request
 from harness.workers.wire import Reply, pack, receive
 
@@ -59,6 +61,10 @@ def serve(role: str, seat: Seat, channel: socket.socket) -> None:
         if seat.size > 1:
             RANKS.join(seat)
         service = _ROLES[role]()
+        if isinstance(service, Builder | Judge):
+            # NCCL opens its sockets and its shared memory at the first collective.
+            shared = [Path(seat.meeting).parent, Path("/dev/shm")] if seat.size > 1 else []
+            confine([Path.cwd(), Path(os.environ["TRITON_CACHE_DIR"]), *shared], keeps_sockets=seat.size > 1)
         broken_seal = SEAL.close()
     except Exception:
         send(pack(Reply(None, retire=True, bug=traceback.format_exc())))

@@ -64,7 +64,9 @@ class Outline:
     def packs_from(self, entry: str) -> int | None:
         """From how many inputs up the entry point takes them as one tuple, as `custom_kernel(data)` does."""
         function = self.writers.get(entry, [None])[-1]
-        if not isinstance(function, ast.FunctionDef) or function.args.vararg:
+        if not isinstance(function, ast.FunctionDef):
+            return 2 if entry == "custom_kernel" else None
+        if function.args.vararg:
             return None
         names = [parameter.arg for parameter in function.args.posonlyargs + function.args.args]
         if len(names) != 1 or entry != "custom_kernel":

@@ -1,4 +1,4 @@
-"""A task folder from one Python spec or one KernelBench problem."""
+"""A task folder from one Python spec, or from one problem of a benchmark."""
 
 import ast
 import json
@@ -19,7 +19,7 @@ from harness.suite.inspection import Inspection, TaskFailed
 from harness.suite.static import NotStatic, Static
 from harness.suite.stub import instructions, stub
 from harness.suite.suite import Entry
-from harness.task import KEYS, Task, load_task, task_from
+from harness.task import KEYS, Task, load_task, published_in, task_from
 from harness.workers.requests import CountCosts, DescribeModel, FindCheckShapes
 from taxonomy import parse_l2_sequence
 
@@ -38,6 +38,17 @@ class Outcome:
 
 def build(spec: Path, root: Path, inspection: Inspection, taken: dict[Path, Path]) -> tuple[Path, Outcome]:
     """The folder, and what became of its files. `taken` has the spec of each folder built so far."""
+    found = published_in(spec)
+    code, fields = (found.code, found.fields) if found else _from_spec(spec, inspection)
+    toml = "".join(f"{key} = {json.dumps(fields[key], ensure_ascii=False)}\n" for key in KEYS if key in fields)
+    entry = Entry(root / fields["name"], task_from(fields, code, spec), ast.parse(code))
+    if taken.setdefault(entry.folder, spec) != spec:
+        raise UsageError(f"{spec} and {taken[entry.folder]} would both build {entry.folder}; give one a NAME")
+    files = {"task.py": _MARK + code, "task.toml": _MARK + toml, "INSTRUCTIONS.md": instructions(entry)}
+    return entry.folder, _write(entry.folder, files | {"kernel.py": stub(entry)})
+
+
+def _from_spec(spec: Path, inspection: Inspection) -> tuple[str, dict[str, Any]]:
     code = read_source(spec).rstrip() + "\n"
     if refused := inspect_source(code):
         raise UsageError(f"{spec}: {refused.reason}")
@@ -48,15 +59,9 @@ def build(spec: Path, root: Path, inspection: Inspection, taken: dict[Path, Path
             code, fields = _from_problem(spec, code, fields, inspection)
         elif missing := [name for name in ("GRADER_SHAPES", "make_inputs", "reference") if name not in names]:
             raise UsageError(f"{spec} must define {' and '.join(missing)}, or be a KernelBench problem")
-        code, fields = _completed(spec, code, fields, inspection)
+        return _completed(spec, code, fields, inspection)
     except TaskFailed as failure:
         raise UsageError(f"{spec}: {failure}") from failure
-    toml = "".join(f"{key} = {json.dumps(fields[key], ensure_ascii=False)}\n" for key in KEYS if key in fields)
-    entry = Entry(root / fields["name"], task_from(fields, code, spec), ast.parse(code))
-    if taken.setdefault(entry.folder, spec) != spec:
-        raise UsageError(f"{spec} and {taken[entry.folder]} would both build {entry.folder}; give one a NAME")
-    files = {"task.py": _MARK + code, "task.toml": _MARK + toml, "INSTRUCTIONS.md": instructions(entry)}
-    return entry.folder, _write(entry.folder, files | {"kernel.py": stub(entry)})
 
 
 def _fields(spec: Path, tree: ast.Module) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import ast
 import re
 import shlex
 
+from harness.formats import gpumode
 from harness.suite.catalog import escaped
 from harness.suite.suite import Entry
 from harness.values.verdict import shape_name
@@ -23,7 +24,7 @@ _PAGE = """\
 
 {description}
 
-Write `run({parameters})` in `kernel.py`. It must return what `reference` in `task.py` returns, with the same shapes and
+Write `{call}` in `kernel.py`. It must return what `reference` in `task.py` returns, with the same shapes and
 dtypes, from the inputs that `make_inputs` gives for {dtype}.
 
 - Do the work in Triton kernels. torch may allocate, view, fill and copy.
@@ -41,6 +42,8 @@ khone run . --out {out}    # once it is right: tune it
 
 
 def stub(entry: Entry) -> str:
+    if entry.task.published.get("format") == gpumode.FORMAT:
+        return _STUB.format("data").replace("def run", f"def {gpumode.ENTRY}")
     return _STUB.format(_parameters(entry))
 
 
@@ -55,7 +58,7 @@ def instructions(entry: Entry) -> str:
     return _PAGE.format(
         name=escaped(task.name),
         description=escaped(task.description),
-        parameters=_parameters(entry),
+        call=re.findall(r"def (.*):", stub(entry))[0],
         dtype=escaped(task.dtype),
         inplace=f"Change argument {changed} as the reference does, and no other."
         if changed

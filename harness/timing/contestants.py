@@ -111,6 +111,9 @@ class Entrant(Contestant):
             # A kernel that works in place need write only what it changes.
             written = 0 if adapter.inplace else adapter.costs[self.shape].written
             fastest_s = (written - card.l2_bytes) / card.bytes_per_s
+        elif self.problem.task.published:
+            # Its work counts all of each input, of which a paged cache is read in part.
+            fastest_s = 0
         elif self.problem.task.metric == "GB/s":
             # The last of the output can still be in L2 when the clock stops.
             fastest_s = (self.work - card.l2_bytes) / card.bytes_per_s

@@ -20,6 +20,8 @@ def shape_from(name: str) -> Shape:
 
 NAN_HINT = " (unwritten output and reads outside a tensor show as NaN)"
 """Follows a NaN in a reason, unless its cause is known."""
+OWN_CHECK = "the benchmark's own check fails"
+PASSES = "passes"
 LONG_US = 2_000
 """A longer call reads steadily, and its samples are most of a trial's cost, so it gets fewer."""
 
@@ -93,6 +95,11 @@ class Verdict:
     tolerance: float | None = None
     waive: tuple[str, ...] = ()
     """With `tolerance`: the options under which a wrong kernel was seen to pass."""
+    official: str = ""
+    """For a benchmark's problem: `passes`, or what that benchmark's own check has against it."""
+    roofline: float | None = None
+    speedup: float | None = None
+    """From a `Grader` on a GPU: the share of the card's roofline, and the speed over the reference in torch."""
 
     @property
     def ok(self) -> bool:

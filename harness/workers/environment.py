@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.workers.cache import cache_directory
+from harness.workers.confinement import SWITCH
 
 _PASSED = (
     *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ", "PYTHONHOME"),
     *("CC", "CPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"),
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", SWITCH),
     # Where Triton finds its tools.
     *(f"TRITON_{tool}_PATH" for tool in ("PTXAS", "PTXAS_BLACKWELL", "CUOBJDUMP", "NVDISASM")),
     *(f"TRITON_{library}_PATH" for library in ("LIBCUDA", "LIBDEVICE", "CUDACRT", "CUDART")),

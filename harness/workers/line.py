@@ -7,11 +7,13 @@ from harness.values.verdict import Status, Verdict
 from harness.workers.pool import Member, Pool
 from harness.workers.requests import R, Request
 from harness.workers.semaphore import PrioritySemaphore
+from harness.workers.worker import Worker
 
 
 class Line:
-    def __init__(self, pool: Pool) -> None:
-        self.pool, self.waiting = pool, 0
+    def __init__(self, pool: Pool, doubts_deaths: bool = False) -> None:
+        """With `doubts_deaths`, a used worker that dies may have been spoilt by an earlier candidate's stray write."""
+        self.pool, self.waiting, self._doubts_deaths = pool, 0, doubts_deaths
         self._places = PrioritySemaphore(2)
         self._serving: Member | None = None
 
@@ -22,6 +24,7 @@ class Line:
             result, worker = await self._once(request)
             # Earlier candidates may have used up the worker's memory, so only a new worker's word on that counts.
             starved = isinstance(result, Verdict) and result.status in (Status.TASK_ERROR, Status.OUT_OF_RESOURCES)
+            starved |= self._doubts_deaths and isinstance(worker, Worker) and worker.has_died
             return (await self._once(request))[0] if starved and worker.calls > 2 and not worker.alive else result
         finally:
             self.waiting -= 1

@@ -10,6 +10,7 @@ from harness.values.seat import Seat
 from harness.values.verdict import Figures, Verdict
 from harness.workers.cache import cache_directory, prune_cache
 from harness.workers.cards import card_ids
+from harness.workers.confinement import say_what_is_missing
 from harness.workers.environment import cores, has_cuda_driver, memory_bytes
 from harness.workers.executor import commonest, platform
 from harness.workers.forking import fork_server
@@ -36,9 +37,18 @@ _LONGEST_HOLD_S = 15
 
 class LocalExecutor:
     def __init__(
-        self, device: str, gpus: Sequence[int] = (), env: Mapping[str, str] | None = None, builders: int | None = None
+        self,
+        device: str,
+        gpus: Sequence[int] = (),
+        env: Mapping[str, str] | None = None,
+        builders: int | None = None,
+        is_bulk: bool = False,
     ) -> None:
-        """`gpus` count among the visible cards. `env` is added to the workers' environment."""
+        """`gpus` count among the visible cards. `env` is added to the workers' environment.
+
+        With `is_bulk` the candidates are strangers, whose times are never compared, so any card may take any request.
+        """
+        self._is_bulk = is_bulk
         self.notes: list[str] = []
         self._device, self._gpus, self._env, self._memory = device, gpus, env, memory_bytes()
         cards = len(gpus) or 1
@@ -61,6 +71,7 @@ class LocalExecutor:
 
     def open(self) -> None:
         """torch takes seconds to import, so the fork servers start before anything waits on them."""
+        say_what_is_missing()
         fork_server(False, self._env)
         if not self._tries_gpu():
             fork_server(True, self._env)
@@ -99,7 +110,7 @@ class LocalExecutor:
             return await worker.call(request) if is_wanted() else None
 
     async def judge(self, request: Request[R]) -> R | Verdict:
-        lines = self._judges if isinstance(request, RunTrial) else self._judges[:1]
+        lines = self._judges if isinstance(request, RunTrial) or self._is_bulk else self._judges[:1]
         return await min(lines, key=lambda line: line.waiting).call(request)
 
     async def baseline(self, request: CompileReference) -> tuple[Figures, ...] | Verdict:
@@ -125,7 +136,11 @@ class LocalExecutor:
         start = partial(Worker, role, role == "interpreter", min(self._memory // (1 + ranks), 32 << 30), self._env)
         cards = tuple(self._gpus or range(ranks * (ranks > 1 and role == "gpu")))
         sets = [cards[first : first + ranks] for first in range(0, len(cards) - ranks + 1, ranks)] or [()]
-        self._judges = lines = [Line(Pool(partial(seated, start, ranks, own), 1)) for own in sets]
+        # The interpreter times nothing, so in bulk every core can run one.
+        sets *= cores() if self._is_bulk and role == "interpreter" and not cards else 1
+        for line in self._judges:
+            line.pool.close()
+        self._judges = lines = [Line(Pool(partial(seated, start, ranks, own), 1), self._is_bulk) for own in sets]
         answers = await asyncio.gather(*(line.call(request) for line in lines))
         surveys = {line: found for line, found in zip(lines, answers, strict=True) if isinstance(found, Survey)}
         if not surveys:

@@ -94,6 +94,11 @@ class CheckConfig(_OfCandidate[Verdict]):
 
 
 @dataclass(frozen=True)
+class AskOfficial(_OfCandidate[str]):
+    method = "official"
+
+
+@dataclass(frozen=True)
 class MeasureErrors(_OfCandidate[dict[str, float]]):
     method = "errors"
 

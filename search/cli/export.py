@@ -22,6 +22,9 @@ def export(
         bool, typer.Option("--force", help="With -o: replace a file even if khone has no copy of it.")
     ] = False,
     as_stored: Annotated[bool, typer.Option("--as-stored", help="For a run of khone 0.1: add no guards.")] = False,
+    solution: Annotated[
+        bool, typer.Option("--solution", help="Give a solution in JSON, for SOL-ExecBench or FlashInfer-Bench.")
+    ] = False,
     configs: Annotated[
         str | None, typer.Option(metavar="FORMAT", help="For a captured program: only configs, as triton or vllm.")
     ] = None,
@@ -33,11 +36,13 @@ def export(
     """
     if configs and (patch or not is_capture(folder)):
         raise UsageError("--configs is for the folder of a captured program, and takes the place of --patch")
+    if solution and (patch or is_capture(folder)):
+        raise UsageError("--solution is for a run of a definition.json, and takes the place of --patch")
     if is_capture(folder):
         return export_program(folder, configs, out, force, json)
     found = read_export(folder)
     found = renewed(found) if found.is_stale and not as_stored else found
-    data = found.deliver(patch, out, force)
+    data = found.deliver(patch, out, force, solution)
     print(*found.header, *(f"khone: {note}" for note in found.notes), sep="\n", file=sys.stderr)
     if json:
         text = data.decode(errors="replace")

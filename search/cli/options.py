@@ -9,7 +9,7 @@ import typer
 from harness import Status
 from harness.values.leniency import WAIVABLE
 
-TASK_HELP = "Built-in tasks such as rmsnorm, task folders or KernelBench problem files."
+TASK_HELP = "Built-in tasks such as rmsnorm, task folders, or benchmarks' problems."
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A Python file with Triton kernels.")]
 Kernels = Annotated[
     list[Path] | None,

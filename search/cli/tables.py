@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from harness import Figures, Verdict
-from harness.values.verdict import shape_name
+from harness.values.verdict import PASSES, shape_name
 from search.export.header import NO_GAIN, NOTHING_TO_TUNE
 from search.record.summary import Standing, Summary
 
@@ -63,6 +63,8 @@ def print_verdict(verdict: Verdict, title: str = "") -> None:
     outcome = f"{verdict.status}: {verdict.reason}" if verdict.reason else f"{verdict.status} on {verdict.device}"
     print(plain(title + outcome))
     if not verdict.ok:
+        if verdict.official == PASSES:
+            print("The benchmark's own check passes it.")
         return
     for line in filter(None, (verdict.weights, verdict.note)):
         print(plain(line))

@@ -109,7 +109,7 @@ def catalog(
 @app.command()
 def build(
     specs: Annotated[
-        list[Path] | None, typer.Argument(metavar="SPEC...", help="Specs or KernelBench problems.")
+        list[Path] | None, typer.Argument(metavar="SPEC...", help="Specs, or benchmarks' problems.")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help=f"Build every file in ROOT/{builds.SPECS}.")] = False,
     root: Annotated[Path, typer.Option(help="Where the task folders go.")] = Path("tasks"),

@@ -140,13 +140,16 @@ class Finisher:
         return routes
 
     async def _among(self, shapes: Sequence[Shape]) -> list[Route]:
-        leaders = self._leaders
+        leaders, is_captured = self._leaders, bool(self._harness.task.launches)
         trials = [trial for history in leaders.history.values() for trial in _unlike(history[:0:-1])]
-        trials += leaders.pinned.values()
+        trials += leaders.pinned.values() if is_captured else ()
         # An autotuner whose pick was wrong, by the first config's results, may be faster than any that is right.
-        if leaders.cures or not (trials and (examiner := await self._examiner(next(iter(leaders.best)), ()))):
+        if is_captured and leaders.cures:
             return []
-        routes = await routes_among(examiner, shapes, trials, has_tuner=bool(leaders.pinned))
+        like = self._harness.survey.timed_shapes[0]
+        if not (trials and (examiner := await self._examiner(like, range(0 if is_captured else len(like))))):
+            return []
+        routes = await routes_among(examiner, shapes, trials, has_tuner=is_captured and bool(leaders.pinned))
         self._examiners |= dict.fromkeys(routes, examiner)
         return routes
 

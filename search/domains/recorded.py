@@ -1,18 +1,32 @@
-"""Shares a captured kernel's launches among its winners. Only the sizes that the program had can be tested."""
+"""Shares a list of shapes among the winners: a captured kernel's launches, or a benchmark's workloads."""
 
 import asyncio
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from harness import Task
 from harness.values.verdict import Shape
 from search.domains.examiner import Examiner, Sketch
 from search.domains.nearby import routed, sketch_for
 from search.export.domain import Route
 from search.record.trial import Trial
 
-_MOST_WINNERS, _ROUNDS = 8, 6
+_MOST_WINNERS, _MOST_TIMED, _ROUNDS = 8, 4, 6
 _WORTH, _NOISE = 0.01, 1.01
+
+
+def over_workloads(task: Task) -> Task:
+    """A benchmark's problem is searched at a few of its workloads, far apart, and its winners are tested at all."""
+    if task.shapes or not task.published:
+        return task
+    shapes, timed = tuple(map(tuple, task.published["shapes"])), list[Shape]()
+    least, most = (math.log(max(math.prod(shape), 1)) for shape in (shapes[0], shapes[-1]))
+    apart = math.exp(max((most - least) / _MOST_TIMED, 1))
+    for shape in reversed(shapes):
+        timed += [shape] * (not timed or math.prod(timed[-1]) > apart * math.prod(shape))
+    return replace(task, shapes=tuple(timed), recorded=shapes)
 
 
 async def routes_among(

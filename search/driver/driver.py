@@ -15,11 +15,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from harness import DiskFull, Harness, Status, Task, Verdict
 from harness.client.admission import advise
+from harness.client.solutions import describing, is_json, opened
 from harness.source.outline import Outline
 from harness.source.text import inspect_source
 from harness.workers.executor import Executor
 from harness.workers.local import LocalExecutor
 from search.domains.keeper import Keeper
+from search.domains.recorded import over_workloads
 from search.draft import frames
 from search.driver import deadlines, steering
 from search.driver.baseline import Baseline
@@ -50,7 +52,11 @@ _STORAGE_PATIENCE_S = 300
 
 class Driver:
     def __init__(self, task: Task, seed: str, options: Options, show: Callable[[Progress], None] | None = None) -> None:
-        self.task, self.seed, self.options = task, seed, options
+        found = opened(task, seed)
+        self._foreign = found if isinstance(found, Verdict) else None
+        options = replace(options, origin=None) if task.published and is_json(seed) else options
+        task, seed = (task, seed) if isinstance(found, Verdict) else found
+        self.task, self.seed, self.options = (task := over_workloads(task)), seed, options
         self.harness = Harness(
             task, options.device, options.target, options.timeout, _executor(options), options.profile.env
         )
@@ -96,6 +102,8 @@ class Driver:
 
     def _take_seed(self) -> Verdict | None:
         """Unless Inductor has to write it, which needs the workers."""
+        if self._foreign:
+            return self._foreign
         is_wanted = frames.needs_draft(self.task, self.seed) and not (self.options.agent or self.options.no_draft)
         self._awaits_draft = is_wanted or frames.is_output_code(self.seed)
         if not self._awaits_draft:
@@ -135,7 +143,7 @@ class Driver:
             return
         options, survey = self.options, self.harness.survey
         self.folder.begin(survey, self.seed, options.origin)
-        self.folder.describe(survey)
+        self.folder.describe(survey, describing(self.task, self.seed))
         self.folder.write_profile(options.resolved_profile(self.task).dump())
         has_limit = options.trials is not None or options.time is not None
         loop, planter = self._resumed(go_on=has_limit)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import DiskFull, UsageError
+from harness.client.solutions import as_json
 from harness.disk.files import contents, write_atomically
 from harness.disk.written import Written
 from search.export import earlier
@@ -51,10 +52,17 @@ class Export:
         """The seed's notebook with the winners in its cells."""
         return into_notebook(self.folder.origin()[1].decode(errors="replace"), self.source).encode()
 
-    def deliver(self, as_patch: bool, out: Path | None = None, force: bool = False) -> bytes:
+    def solution(self) -> bytes:
+        if not (about := self.folder.solution()):
+            raise UsageError(f"{self.folder.path} is no run of a definition.json, so it has no solution in JSON")
+        return as_json(about, self.source).encode()
+
+    def deliver(self, as_patch: bool, out: Path | None = None, force: bool = False, as_solution: bool = False) -> bytes:
         """The source or the patch, written to `out` if that loses nothing, and known from now on as this run's."""
         is_notebook = out and ".ipynb" in (out.suffix.lower(), Path(os.path.realpath(out)).suffix.lower())
         data = self.patch() if as_patch else self.notebook() if is_notebook else self.source.encode()
+        if as_solution or (out and out.suffix.lower() == ".json" and not as_patch and self.folder.solution()):
+            data = self.solution()
         if out and as_patch:
             why = "is no unedited patch from this run"
             require_replaceable(out, lambda path: self._is_patch(path.read_bytes(), data), why, force)

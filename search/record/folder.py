@@ -110,8 +110,8 @@ class RunFolder:
         if saved and saved != (contents(self._saved) or contents(self._seed)):
             write_atomically(self._saved, saved)
 
-    def describe(self, survey: Survey) -> None:
-        """Keep what a report needs for its roofline."""
+    def describe(self, survey: Survey, solution: dict[str, Any] | None = None) -> None:
+        """Keep what a report needs for its roofline, and an export for a benchmark's `solution`."""
         # Each operator is taken to do one operation for each element of its largest tensor.
         sizes = [max(map(math.prod, (*shapes, result))) for _, shapes, result in survey.operators]
         self._facts = {
@@ -119,7 +119,13 @@ class RunFolder:
             "work": {shape_name(shape): survey.work[shape] for shape in survey.timed_shapes},
             "operations_per_work": sum(sizes) / (max(map(survey.work.__getitem__, survey.check_shapes)) or 1),
         }
+        self._facts |= {"solution": solution} if solution else {}
         self._claim()
+
+    def solution(self) -> dict[str, Any]:
+        """What `describe` was given."""
+        self.require_run()
+        return dict(json.loads(self._manifest.read_bytes()).get("solution", {}))
 
     def write_best(self, source: str) -> None:
         if not self._manifest.exists():

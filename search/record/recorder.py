@@ -4,14 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import taxonomy
 from harness.task import Survey, Task
 from search.record.folder import RunFolder
 from search.record.study import Studies
 from search.record.trace import Trace
-from search.record.trial import Trial
+from search.record.trial import Trial, labelled
 from search.source.canonical import khash
 from taxonomy.aten import Operator
 
@@ -23,13 +22,8 @@ class Recorder:
         self._trace = Trace(folder.trace, {"torch": survey.torch_version, "triton": survey.triton_version})
         self._studies = Studies(folder.journal, task.name, task.metric, survey)
         self._began = began
-        labels = taxonomy.label_task(task.name, task.keywords, operators)
-        self._common: dict[str, Any] = {
-            **{"task": task.name, "metric": task.metric, "device": survey.device},
-            **{"l1": labels.main[0], "l2": labels.main[1], "label_source": labels.source},
-            **{"l1_multihot": tuple(labels.l1_multihot), "l2_multihot": tuple(labels.l2_multihot)},
-            "ops": tuple(l2 for _, l2 in labels.sequence),
-        }
+        self._common = labelled(taxonomy.label_task(task.name, task.keywords, operators))
+        self._common |= {"task": task.name, "metric": task.metric, "device": survey.device}
         self._earlier_s = 0.0
         self.observers: list[Callable[[Trial], None]] = []
         self.on_flush: list[Callable[[], None]] = []

@@ -46,10 +46,10 @@ SCHEMA = pa.schema(
         *((name, pa.list_(pa.int8())) for name in ("l1_multihot", "l2_multihot")),
         *((name, pa.string()) for name in ("prompt", "reply", "model")),
         *((name, pa.int64()) for name in ("agent_call", "prompt_tokens", "completion_tokens")),
-        *((name, pa.string()) for name in ("action", "torch_ops")),
+        *((name, pa.string()) for name in ("action", "torch_ops", "rollout")),
     ]
 )
-_OPTIONAL = {"action", "torch_ops"}
+_OPTIONAL = {"action", "torch_ops", "rollout"}
 """Release 0.1 did not write these, so they are null in its parts."""
 
 

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from harness.values.verdict import Launch, Shape, Status
 from search.moves.action import Action
 from search.sites.sites import Value
+from taxonomy.tasks import Labels
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,19 @@ class Trial:
     completion_tokens: int | None = None
     action: Action | None = None
     torch_ops: tuple[Launch, ...] = ()
+    rollout: str | None = None
+    """The `id` that a grader was given."""
 
     @property
     def cost(self) -> float:
         """Microseconds: measured if there is a GPU, else estimated."""
         return self.latency_us or self.estimate or math.inf
+
+
+def labelled(labels: Labels) -> dict[str, Any]:
+    """A trial's fields for its task's labels."""
+    return {
+        **{"l1": labels.main[0], "l2": labels.main[1], "label_source": labels.source},
+        **{"l1_multihot": tuple(labels.l1_multihot), "l2_multihot": tuple(labels.l2_multihot)},
+        "ops": tuple(l2 for _, l2 in labels.sequence),
+    }

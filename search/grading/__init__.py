@@ -1,0 +1,1 @@
+"""Verdicts in bulk: `khone.Grader`, and the files that `khone check --batch` reads and writes."""
