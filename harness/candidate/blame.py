@@ -43,7 +43,7 @@ def blame(error: BaseException, source: str, filename: str, doing: str) -> Refus
 
 
 def _status(error: BaseException) -> Status:
-    if isinstance(error, NeedsGpu):
+    if isinstance(error, NeedsGpu) or "Found no NVIDIA driver" in str(error):
         return Status.UNSUPPORTED
     if is_out_of_memory(error):
         return Status.OUT_OF_RESOURCES

@@ -164,7 +164,7 @@ class Problem:
             except Refusal:
                 raise
             except BaseException as error:
-                line = line_in(error, self.task.path)
+                line = None if self.task.published else line_in(error, self.task.path)
                 reason = f"{self.task.path}{f', line {line}' if line else ''}: {type(error).__name__}: {error}"
                 detail = "".join(traceback.format_exception(error, limit=-4))
                 raise Refusal(

@@ -31,9 +31,10 @@ class _Onto(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") == "cuda":
             return args[0].to(self.device)
-        is_cuda = lambda at: isinstance(at, str | torch.device) and str(at).startswith("cuda")  # noqa: E731
-        args, kwargs = tree_map(lambda at: self.device if is_cuda(at) else at, (args, kwargs or {}))
-        return func(*args, **kwargs)
+        return func(*map(self._moved, args), **{name: self._moved(at) for name, at in (kwargs or {}).items()})
+
+    def _moved(self, value: Any) -> Any:
+        return self.device if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
 
 
 def make_inputs(shape: tuple[int, ...], dtype: torch.dtype, device: str) -> tuple[Any, ...]:
@@ -78,7 +79,10 @@ def reference(*inputs: Any) -> Any:
     returned = _problem.ref_kernel(_data(given))
     if changed is None:
         _learnt["changed"] = {at for at, x in enumerate(tree_leaves(given)) if torch.is_tensor(x) and x._version}
-    return returned
+    if any(getattr(at, "dtype", None) is torch.float64 for at in tree_leaves(inputs)):
+        return returned
+    # A reference may work in float64, and the benchmark's check lets a kernel answer in its inputs' type.
+    return tree_map_only(torch.Tensor, lambda at: at.float() if at.dtype is torch.float64 else at, returned)
 
 
 @functools.cache

@@ -27,7 +27,7 @@ class StandIns:
         """Find how long each of these axes may be."""
         limits: dict[int, int] = {}
         for axis in axes if self._limits is None else ():
-            lengths = _ELEMENTS if len(self._like) == 1 else _ROWS
+            lengths = _ELEMENTS * (len(self._like) == 1) + _ROWS
             tries = [limits | {axis: length} for length in lengths]
             calls = await signatures(map(self._within, tries))
             fitting = (at for at in tries if self._within(at) in calls and calls[self._within(at)].work <= self._budget)
