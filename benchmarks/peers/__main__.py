@@ -70,8 +70,15 @@ def race(task: str, results: Results) -> list[tuple[str, float | None, float]]:
             name: partial(at, *workload.inputs) for name, (_, at) in field.items()
         }
         calls |= {"copy_": workload.copy()} if workload.task.metric == "GB/s" else {}
-        timed = interleaved_us(calls, rounds=9)
+        timed = interleaved_us(calls, rounds=9) if "copy_" in calls else _beside_helion_us(calls)
     return [(name, field[name][0] if name in field else None, workload.rate(us)) for name, us in timed.items()]
+
+
+def _beside_helion_us(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """Matrix kernels slow each other down, so each takes turns with Helion's alone. The ratios are kept."""
+    pairs = {name: interleaved_us({"own": calls[name], "Helion": calls["Helion"]}, 15) for name in calls}
+    usual = pairs["Helion"]["Helion"]
+    return {name: usual * pair["own"] / pair["Helion"] if name != "Helion" else usual for name, pair in pairs.items()}
 
 
 def steps(task: str, results: Results) -> Iterator[Step]:

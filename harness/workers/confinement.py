@@ -20,7 +20,7 @@ SWITCH = "KHONE_UNCONFINED"
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _IO_URING_SETUP = 444, 445, 446, 425
-_NO_NEW_PRIVILEGES, _GET_SECCOMP, _SET_SECCOMP, _FILTER_MODE = 38, 21, 22, 2
+_NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER_MODE = 38, 22, 2
 _EXECUTE, _WRITE, _READ, _LIST, _TRUNCATE = 1, 1 << 1, 1 << 2, 1 << 3, 1 << 14
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _RIGHTS_BY_VERSION = {1: 13, 2: 14}
@@ -60,7 +60,9 @@ def _landlock_version() -> int:
 
 
 def _has_seccomp() -> bool:
-    return platform.machine() in _MACHINES and _LIBC.prctl(_GET_SECCOMP) >= 0
+    """A kernel that has filters tries to read this one, which is at no address."""
+    _LIBC.prctl(_SET_SECCOMP, ctypes.c_ulong(_FILTER_MODE), None)
+    return ctypes.get_errno() == errno.EFAULT and platform.machine() in _MACHINES
 
 
 def _restrict_files(version: int, writable: Iterable[Path], is_scoped: bool) -> None:
@@ -68,7 +70,8 @@ def _restrict_files(version: int, writable: Iterable[Path], is_scoped: bool) -> 
     attributes = struct.pack("QQQ", handled, 0, _SOCKETS_AND_SIGNALS * is_scoped)
     ruleset = _checked(_LIBC.syscall(_CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0))
     for path, rights in _rules(writable):
-        with suppress(FileNotFoundError, PermissionError):
+        # A path that takes no rule, such as a stale mount, only stays closed.
+        with suppress(OSError):
             # These stay open, since /proc forgets an entry that nothing holds, and its rule with it.
             opened = os.open(path, os.O_PATH | os.O_CLOEXEC)
             _checked(_LIBC.syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights & handled, opened), 0))

@@ -37,7 +37,7 @@ def run(a, b):
 
 
 def require_possible(card, metric, work, seconds):
-    problem = SimpleNamespace(adapter=None, task=SimpleNamespace(metric=metric))
+    problem = SimpleNamespace(adapter=None, task=SimpleNamespace(metric=metric, published={}))
     fixture = SimpleNamespace(cases=[SimpleNamespace(where="a shape")])
     Entrant.require_possible(SimpleNamespace(problem=problem, work=work, fixture=fixture, _lone_us=1e6 * seconds), card)
 

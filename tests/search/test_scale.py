@@ -17,7 +17,7 @@ from harness import Harness, Status, UsageError, load_task
 from harness.cluster.executor import DaskExecutor
 from harness.workers import cards
 from harness.workers.local import LocalExecutor
-from search import load_trace
+from search import Grader, load_trace
 from tests.gallery.case import edited
 from tests.support import RELU, ROOT, descendants, free_port, is_running, khone, start, study_trials, wait_for
 
@@ -185,3 +185,13 @@ def test_storage_keeps_each_runs_studies_in_step_with_its_trace(tmp_path):
     assert stored == [[(t.user_attrs, t.params, t.state, t.value) for t in study_trials(tmp_path / at)] for at in "ba"]
     assert (refused.returncode, "password authentication failed" in refused.stderr) == (2, True)
     assert not any(b"a-test-password" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.slow
+def test_a_grader_shares_its_rollouts_among_a_clusters_workers(dask, tmp_path):
+    address, worker = dask
+    worker(), worker()
+    sources = [edited(TASK.seed, "x, 0.0)", f"x, {floor}.0)") for floor in range(6)]
+    with Grader(device="cpu", cluster=address) as grader:
+        assert [at.status for at in grader.map((TASK, source) for source in sources)] == ["ok", *["wrong"] * 5]
+    assert all(list(tmp_path.glob(f"dask-{number}/khone/*")) for number in (1, 2))
