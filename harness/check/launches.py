@@ -42,7 +42,8 @@ class LaunchTask(Adapter):
         for shape in self.CHECK_SHAPES:
             size = sum(at["size"] for at in self._calls[shape]["storages"])
             self._require_judgeable(Cost(0, size, 0), device, "the recorded launches are")
-        self.inplace = self._written(set(stored["written"]), [small[0], *task.shapes[:1]])
+        self.inplace = tuple(stored["written"])
+        self.inplace = self._written(set(self.inplace), [small[0], *task.shapes[:1]])
         if device == "cpu":
             self.CHECK_SHAPES = list(dict.fromkeys([small[0], odd, *task.shapes]))
 

@@ -338,7 +338,7 @@ class Harness:
             verdict = _first_failure(await self._build_all(source, self.survey.check_shapes)) or verdict
         if verdict.ok and not self.survey.timed:
             verdict = next((build.broken_rule for build in builds.values() if build.broken_rule), verdict)
-        figures = tuple(_with_build(figures, builds[figures.shape]) for figures in verdict.shapes)
+        figures = tuple(builds[figures.shape].added_to(figures) for figures in verdict.shapes)
         return self._stamp(replace(verdict, shapes=figures))
 
     def _stamp(self, verdict: Verdict) -> Verdict:
@@ -347,8 +347,3 @@ class Harness:
 
 def _first_failure(built: dict[Shape, Build | Verdict]) -> Verdict | None:
     return next((result for result in built.values() if isinstance(result, Verdict)), None)
-
-
-def _with_build(figures: Figures, build: Build) -> Figures:
-    facts = {name: getattr(build, name) for name in ("estimate", "registers", "spills", "shared_bytes")}
-    return replace(figures, **facts)

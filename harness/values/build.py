@@ -1,8 +1,8 @@
 """What compiling a candidate for one shape tells the driver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from harness.values.verdict import Launch, Verdict
+from harness.values.verdict import Figures, Launch, Verdict
 
 
 @dataclass(frozen=True)
@@ -26,3 +26,7 @@ class Build:
     """That of the heaviest launch."""
     moved_bytes: int | None = None
     """The size of the inputs and outputs."""
+
+    def added_to(self, figures: Figures) -> Figures:
+        facts = {name: getattr(self, name) for name in ("estimate", "registers", "spills", "shared_bytes")}
+        return replace(figures, **facts)

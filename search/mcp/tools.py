@@ -16,8 +16,10 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 
-from harness import DiskFull, Harness, Task, UsageError, load_task
+from harness import DiskFull, Harness, Task, UsageError, Verdict, load_task
 from harness.client.admission import admit
+from harness.client.evaluation import prepared
+from harness.client.solutions import opened
 from harness.errors import WorkerError
 from harness.source.text import code_in, inspect_source, read_source
 from harness.suite.roofline import Peak
@@ -36,7 +38,7 @@ _WARM_TASKS = 2
 _PROGRESS_S = 2.0
 _INSTRUCTIONS = (
     "Write a Triton kernel for a task, check it until it is right, then tune it. A task is a built-in name, a task"
-    " folder or a KernelBench problem file. A source is the text of a Python file, which defines run(*inputs)."
+    " folder or a benchmark's problem. A source is the text of a Python file, which defines run(*inputs)."
 )
 
 
@@ -65,16 +67,16 @@ class Tools:
         context: Context | None = None,
     ) -> dict[str, Any]:
         """Put a kernel file through the full gate. Gives a status, a reason to act on, a reward and the times."""
-        loaded, source = replace(load_task(task), entry=entry), code_in(source)
-        if refused := inspect_source(source):
-            return replace(refused, metric=loaded.metric).to_dict()
+        loaded, source, refused = prepared(task, source, entry, None, ())
+        if refused:
+            return refused.to_dict()
         async with _reporting(context) as say, self._card:
             say("checking")
             harness = self._warm.pop(loaded, None) or Harness(loaded, self._device)
             try:
                 if not hasattr(harness, "survey") and (broken := await harness.start()):
                     return broken.to_dict()
-                harness.allow(Leniency.of(tolerance, waive))
+                harness.allow(Leniency.of(tolerance, (*waive, *loaded.leniency.waived)))
                 verdict = await admit(harness, source)
                 self._warm[loaded] = harness
             finally:
@@ -107,6 +109,8 @@ class Tools:
         """
         loaded = replace(load_task(task), entry=entry, leniency=Leniency.of(tolerance, waive))
         seed = (loaded.seed or NO_KERNEL) if source is None else code_in(source)
+        if not isinstance(found := opened(loaded, seed), Verdict):
+            loaded, seed = found
         folder = self._folder(f"{loaded.name}-{loaded.digest[:4]}", seed)
         # The folder's own copy differs from this source in no more than comments and names that no caller sees.
         seed = read_source(folder / "seed.py") if (folder / "seed.py").exists() and seed != NO_KERNEL else seed

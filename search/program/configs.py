@@ -24,6 +24,8 @@ class Config:
     batch: int
     weights: str
     """The shape of its largest tensor that does not grow with the batch."""
+    batches: frozenset[int]
+    """All that the program launched it with."""
     values: dict[str, int]
     cost: float
 
@@ -50,10 +52,18 @@ def as_triton(configs: list[Config]) -> str:
 
 
 def as_vllm(configs: list[Config]) -> str:
-    """A table from the batch size to a config. Several kernels or weights get one each, under their names."""
+    """A table from each captured batch size to the config of the nearest timed one.
+
+    Several kernels or weights get a table each, under their names.
+    """
+    rows: dict[tuple[str, int], list[Config]] = defaultdict(list)
+    for at in configs:
+        for batch in at.batches:
+            rows[f"{at.entry.kernel} {at.weights}".strip(), batch].append(at)
     tables: dict[str, dict[str, dict[str, int]]] = defaultdict(dict)
-    for at in sorted(configs, key=lambda at: (at.batch, at.cost)):
-        tables[f"{at.entry.kernel} {at.weights}".strip()].setdefault(str(at.batch), at.values)
+    for (name, batch), own in sorted(rows.items()):
+        nearest = min(own, key=lambda at: (max(at.batch, batch) / max(min(at.batch, batch), 1), at.cost))
+        tables[name][str(batch)] = nearest.values
     return json.dumps(next(iter(tables.values())) if len(tables) == 1 else tables, indent=4) + "\n"
 
 
@@ -65,10 +75,11 @@ def _fastest(folder: Path, entry: Captured) -> Iterator[Config]:
     failed = {row["khash"] for row in rows if row["status"] in ("wrong", "crash", "rejected")}
     right = [row for row in rows if row["status"] == "ok" and row["khash"] not in failed]
     found: dict[str, Config] = {}
+    batches = frozenset(_batch(stored, shape)[0] for shape in stored["calls"])
     for row in sorted(right, key=lambda row: row["latency_us"] or row["estimate"] or 0):
         if row["shape"] not in found and (values := _constants(entry, seed, row["source"])):
             cost = row["latency_us"] or row["estimate"] or 0
-            found[row["shape"]] = Config(entry, row["shape"], *_batch(stored, row["shape"]), values, cost)
+            found[row["shape"]] = Config(entry, row["shape"], *_batch(stored, row["shape"]), batches, values, cost)
     return (found[shape] for shape in stored["calls"] if shape in found)
 
 

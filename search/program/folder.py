@@ -109,6 +109,8 @@ def _entry(folder: Path, name: str, variant: Variant, is_interpreted: bool, need
         found = planted(variant)
     except NotApplicable as obstacle:
         return Captured(*facts, str(obstacle), sizes)
+    except Exception as error:  # One odd kernel must not cost the whole capture.
+        return Captured(*facts, f"it could not be read ({type(error).__name__}: {error})", sizes)
     needed |= {storage["data"] for call in found.launches["calls"].values() for storage in call["storages"]}
     with writing(folder / LAUNCHES):
         (folder / LAUNCHES).mkdir(exist_ok=True)

@@ -48,11 +48,9 @@ async def tune_program(
         left = end - time.monotonic()
         if options.time and left < _LEAST_S / 2 and summaries != earlier:
             break
-        # Those that the time cannot cover wait for the next command, and the smallest of the rest go first:
-        # whatever they leave over is then the large ones'.
+        # Those that the time cannot cover wait for the next command.
         chosen = waiting[: max(int(left // _LEAST_S), 1)] if options.time else waiting
-        entry = min(chosen, key=lambda at: at.seconds)
-        waiting.remove(entry)
+        entry = waiting.pop(0)
         limit = None if options.trials and not options.time else _share(entry, chosen, left)
         own = replace(options, out=run_folder(folder, entry), time=limit, began=time.monotonic())
         task = replace(task_of(folder, entry), leniency=Leniency.of(options.tolerance, options.waive))

@@ -316,7 +316,6 @@ def test_configs_come_as_tritons_lists_and_as_vllms_tables(tuned, oddities):
     folder = Path(shutil.copytree(oddities[0], tuned[0].parent / "experts"))
     manifest = json.loads((folder / "capture.json").read_text())
     (kept,) = (at for at in manifest["kernels"] if at["name"] == "_experts")
-    kept["task"]["timed"] = kept["task"]["recorded"]
     (folder / "capture.json").write_text(json.dumps(manifest | {"kernels": [kept]}))
     assert command("run", folder, "--trials", 4, "--knobs-only").returncode == 0
     table = json.loads(command("export", folder, "--configs", "vllm").stdout)
