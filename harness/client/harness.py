@@ -11,7 +11,7 @@ from typing import Self, TypeVar, cast
 from harness.errors import UsageError
 from harness.source.text import inspect_source, may_autotune
 from harness.task import Survey, Task
-from harness.values.build import Build
+from harness.values.build import FIRST_CONFIG, Build
 from harness.values.card import Card, typical_card
 from harness.values.draft import Draft, Holdings, Style
 from harness.values.leniency import Leniency
@@ -33,7 +33,6 @@ DEFAULT_TARGET = "sm_90"
 _TRIAL_LIMIT_S = 15
 _DRAFT_LIMIT_S = 45
 _MOST_HELPERS = 6
-_FIRST_CONFIG = (0, 1 << 30)
 
 
 class Harness:
@@ -266,7 +265,7 @@ class Harness:
     async def build_for(self, source: str, shape: Shape, signature: Signature) -> Build | Verdict:
         """As `build`, for a shape that the task does not list. An autotuner gets only its first config."""
         survey = self._survey_of({shape: signature})
-        return await self._ask_builder(ask.Compile(self.task, survey, source, shape, _FIRST_CONFIG))
+        return await self._ask_builder(ask.Compile(self.task, survey, source, shape, FIRST_CONFIG))
 
     async def variations(self, source: str, shape: Shape, signature: Signature) -> tuple[str, ...] | Verdict:
         return await self._ask_builder(

@@ -29,7 +29,7 @@ from harness.hooks.internals import TAP, Compiled
 from harness.hooks.linking import keep_linked_functions
 from harness.probe.variations import variations
 from harness.task import Survey, Task
-from harness.values.build import Build
+from harness.values.build import FIRST_CONFIG, Build
 from harness.values.card import Card
 from harness.values.draft import Draft, Holdings, Style
 from harness.values.probe import OTHER_CARD, Probe, Trace
@@ -114,6 +114,8 @@ class Builder:
         if not survey.layouts[shape] or (task.is_model and not survey.model_arguments):
             return Build()
         inputs = meta_inputs(survey.layouts[shape])
+        # Each config of a captured kernel is a trial of its own, and without a GPU its autotuner takes the first.
+        part = FIRST_CONFIG if task.launches and not survey.timed else part
         guesses = Guesses()
         capture = Capture(inputs, guesses)
         try:

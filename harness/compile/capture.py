@@ -11,7 +11,7 @@ from harness.candidate.no_gpu import NeedsGpu
 from harness.candidate.watch import Watch, touches_data, unwatched
 from harness.compile.cubin import read_cubin
 from harness.compile.guesses import Guesses
-from harness.hooks.internals import Compiled
+from harness.hooks.internals import TAP, Compiled
 
 # A recurrence in Python takes many seconds on meta tensors, and has nothing new to compile after its first steps.
 _MOST_REPEATS = 512
@@ -50,7 +50,8 @@ class Capture(Watch):
                     return self._guesses.next()
         result = func(*args, **kwargs)
         self.note((str(func), args, kwargs, result))
-        self.operators += [(func, args, kwargs, result)] * touches_data(name, func)
+        # An autotuner's benchmark restores its arguments, which later calls do not.
+        self.operators += [(func, args, kwargs, result)] * (touches_data(name, func) and not TAP.is_tuning)
         return result
 
     def digest(self, outputs: object) -> str:

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 from harness.values.verdict import Figures, Launch, Verdict
 
+FIRST_CONFIG = (0, 1 << 30)
+"""The part of an autotuner's configs that holds only the first."""
+
 
 @dataclass(frozen=True)
 class Build:

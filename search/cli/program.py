@@ -82,7 +82,7 @@ def run_program(folder: Path, common: Options, json: bool) -> int:
     if json:
         kernels = [{"name": at.entry.name, "gain": at.gain, "run": at.summary and asdict(at.summary)} for at in results]
         options.print_json({"gain": gain, "timed": is_timed, "kernels": kernels})
-    if any(at.stopped == "interrupted" for at in summaries):
+    if any(at.is_interrupted for at in results):
         return 130
     return 0 if any(at.stopped != "failed" for at in summaries) else 1
 
@@ -146,8 +146,8 @@ def _row(result: Result, total: float) -> Sequence[object]:
 
 def _remark(result: Result) -> str:
     name, summary = result.entry.name, result.summary
-    if not summary:
-        return f"{name} has had no turn yet; the same command goes on with it."
+    if not summary or summary.stopped == "interrupted":
+        return f"{name} is not done yet; the same command goes on with it."
     if summary.stopped == "failed":
         return f"{name} stays the package's own: {summary.reason}"
     if summary.verified and summary.domains:

@@ -24,6 +24,8 @@ class Result:
     entry: Captured
     summary: Summary | None
     """None if the time ran out before its turn."""
+    is_interrupted: bool = False
+    """In this command."""
 
     @property
     def gain(self) -> float:
@@ -43,7 +45,7 @@ async def tune_program(
     has_limit = bool(options.time or options.trials)
     end = options.began + (options.time or _UNLIMITED_S * len(entries))
     waiting = _in_turn(entries, earlier, has_limit)
-    summaries = dict(earlier)
+    summaries, stopped_at = dict(earlier), None
     while waiting:
         left = end - time.monotonic()
         if options.time and left < _LEAST_S / 2 and summaries != earlier:
@@ -57,9 +59,10 @@ async def tune_program(
         summaries[entry.name] = summary = await search(task, own)
         publish(folder)
         if summary.stopped == "interrupted":
+            stopped_at = entry
             break
     publish(folder)
-    return [Result(entry, summaries[entry.name]) for entry in entries]
+    return [Result(entry, summaries[entry.name], entry is stopped_at) for entry in entries]
 
 
 def overall_gain(results: Sequence[Result], entries: Sequence[Captured]) -> float:
