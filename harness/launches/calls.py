@@ -57,7 +57,8 @@ class Kernel:
 
     def split(self, meta: Meta, static: Collection[str]) -> tuple[Meta, list[Any]]:
         """A launch's form, which is all that is compiled in with `...` for the rest; and that rest, its operands."""
-        form, operands = dict(meta), list[Any]()
+        form = dict(meta)
+        operands: list[Any] = []
         for name in self.names:
             if name not in meta:
                 continue

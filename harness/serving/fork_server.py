@@ -7,7 +7,6 @@ import select
 import shutil
 import signal
 import socket
-import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +20,6 @@ from harness.workers.wire import Exited, Started, pack
 def main(descriptor: int) -> NoReturn:
     control = socket.socket(fileno=descriptor)
     scratch = os.getcwd()
-    # Workers can write nowhere else.
-    os.environ["TMPDIR"] = tempfile.tempdir = scratch
     _preload(scratch)
     workers: dict[int, socket.socket] = {}
     while True:

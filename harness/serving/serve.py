@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import socket
+import tempfile
 import traceback
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,7 @@ def serve(role: str, seat: Seat, channel: socket.socket) -> None:
             RANKS.join(seat)
         service = _ROLES[role]()
         if isinstance(service, Builder | Judge):
+            os.environ["TMPDIR"] = tempfile.tempdir = os.getcwd()
             # NCCL opens its sockets and its shared memory at the first collective.
             shared = [Path(seat.meeting).parent, Path("/dev/shm")] if seat.size > 1 else []
             confine([Path.cwd(), Path(os.environ["TRITON_CACHE_DIR"]), *shared], keeps_sockets=seat.size > 1)

@@ -119,7 +119,9 @@ def test_a_run_survives_a_killed_worker_and_refuses_an_unlike_one(dask, tmp_path
 
 
 @pytest.mark.slow
-def test_a_candidate_that_kills_workers_meets_only_two(dask):
+def test_a_candidate_that_kills_workers_meets_only_two(dask, monkeypatch):
+    # Only an unconfined one can stand in for a kernel that takes its machine down.
+    monkeypatch.setenv("KHONE_UNCONFINED", "1")
     address, worker = dask
     workers = [worker() for _ in range(3)]
     # The judge's grandparent is the Dask worker that this test started.
