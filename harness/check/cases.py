@@ -67,7 +67,8 @@ class HardCases:
         """None where such inputs are outside the task's domain."""
         # An error on hard inputs can differ tenfold between draws, and a seed's is the measure for its mutants.
         ordinary = self._problem.inputs(shape, seed=list(KINDS).index(kind))
-        inputs = self._problem.altered(ordinary, partial(harden, kind=kind, signs_all=signs_all))
+        change = partial(harden, kind=kind, signs_all=signs_all, has_buffers=bool(self._problem.task.published))
+        inputs = self._problem.altered(ordinary, change)
         if RANKS.any(inputs is None) or inputs is None or not self._problem.accepts(inputs):
             return None
         if not RANKS.all(self._is_accepted(shape, kind, ordinary, inputs)):

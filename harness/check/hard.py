@@ -61,14 +61,15 @@ KINDS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
-def harden(inputs: Inputs, kind: str, signs_all: bool = True) -> Inputs | None:
+def harden(inputs: Inputs, kind: str, signs_all: bool = True, has_buffers: bool = False) -> Inputs | None:
     """The inputs with their largest float tensors changed; None where that would test nothing new.
 
-    With `signs_all`, the signed kind changes the smaller ones too.
+    With `signs_all`, the signed kind changes the smaller ones too. With `has_buffers`, a constant tensor is taken for
+    a buffer for the result.
     """
     chosen = [value for value in inputs if is_float(value) and value.numel()]
-    # A buffer for the result must not be taken for the data.
-    chosen = [tensor for tensor in chosen if bool(tensor.min() != tensor.max())] or chosen
+    if has_buffers:
+        chosen = [tensor for tensor in chosen if bool(tensor.min() != tensor.max())] or chosen
     if kind == "signed":
         chosen = [tensor for tensor in chosen if bool(tensor.min() >= 0)]
     if not (kind == "signed" and signs_all):
