@@ -25,7 +25,7 @@ from tests.support import ROOT, khone, start, wait_for
 
 PACKAGE = ROOT / "tests" / "package"
 LENGTHS = (1000, 333, 2048)
-ENVIRONMENT = {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": "1"}
+ENVIRONMENT = {"PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', ROOT)}", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def environment(**more):

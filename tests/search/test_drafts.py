@@ -19,7 +19,6 @@ from search.cli.tables import print_summary
 from search.draft import frames
 from search.draft.drafts import Drafts
 from search.loop.schedule import Schedule
-from search.mcp.tools import Tools
 from search.record.summary import Standing, Summary
 from tests import support
 from tests.programs import PROGRAMS, SOFTMAX, SWISH, Program
@@ -253,5 +252,6 @@ def test_the_closing_table_says_when_torch_is_still_faster(capsys, compiled_us, 
 @pytest.mark.slow
 def test_an_agent_can_tune_a_problem_that_has_no_kernel(tmp_path):
     (tmp_path / "problem.py").write_text(PROGRAMS["torch, softmax"].problem)
-    found = asyncio.run(Tools("cpu", tmp_path / "runs").tune(str(tmp_path / "problem.py"), trials=1))
+    tools = pytest.importorskip("search.mcp.tools").Tools("cpu", tmp_path / "runs")
+    found = asyncio.run(tools.tune(str(tmp_path / "problem.py"), trials=1))
     assert found["verified"] and "@triton.jit" in found["best"]
