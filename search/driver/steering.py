@@ -23,7 +23,8 @@ def space_for(options: Options, task: Task, survey: Survey, seed: str, label: La
     profile, wants_priors = options.profile, options.uses_cccl
     algorithm = algorithm_for(seed, *label, task.keywords) if profile.tuning or wants_priors else None
     priors = priors_for(algorithm, survey.card.capability, task.dtype) if algorithm and wants_priors else ()
-    return Space(profile.tuning, algorithm, priors, profile.hardware.get("threads"), _floors(survey, seed))
+    room = survey.card.shared_bytes / element_bytes(task.dtype)
+    return Space(profile.tuning, algorithm, priors, profile.hardware.get("threads"), _floors(survey, seed), room)
 
 
 def _floors(survey: Survey, seed: str) -> dict[tuple[str, str], int]:

@@ -7,6 +7,7 @@ from search.record.trial import Trial
 from search.sites.sites import sites_by_key
 
 _WRONG_TRIES = 4
+_FAILURES = (Status.WRONG, Status.CRASH, Status.COMPILE_ERROR)
 
 
 class DeadEnds:
@@ -20,7 +21,7 @@ class DeadEnds:
         if trial.status is Status.OK:
             self._cleared |= changed
             self.keys -= changed
-        elif trial.status is Status.WRONG and changed and self.keys.isdisjoint(changed):
+        elif trial.status in _FAILURES and changed and self.keys.isdisjoint(changed):
             known = sites_by_key(trial.source)
             self._suspects.update(key for key in changed if key in known and known[key].kind == "tile")
             # A trial changes several knobs, and only the one that is in all the wrong ones is to blame.

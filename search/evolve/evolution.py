@@ -8,6 +8,7 @@ from random import Random
 from harness.values.verdict import Launch, Shape, Status
 from search.evolve.dead_ends import DeadEnds
 from search.evolve.focus import Focus
+from search.evolve.guesses import Guesses
 from search.evolve.population import Member, Population, Structure
 from search.evolve.promise import Promises, share
 from search.evolve.recombine import crossover, resample
@@ -45,7 +46,7 @@ class Evolution:
         self._timed: dict[Shape, tuple[Launch, ...]] = {}
         self._pinned: set[Shape] = set()
         self._dead_ends: dict[Shape, DeadEnds] = defaultdict(DeadEnds)
-        self._space, self._promises = WHOLE, Promises(moves)
+        self._space, self._promises, self._guesses = WHOLE, Promises(moves), Guesses()
 
     def steer(self, space: Space) -> None:
         self._space = space
@@ -85,6 +86,9 @@ class Evolution:
             self._promises.follow(trial, PIN_CONFIG.name)
         elif trial.leader:
             self._promises.follow(trial, structure)
+        if "tile" in self._moves and (trial.leader or trial.move == PIN_CONFIG.name):
+            retuned = tuple(name for name in structure if name not in self._moves or self._moves[name].retune)
+            self._guesses.follow(trial, retuned, self._space)
         is_new = trial.move in ("migrate", AGENT, DRAFT) or bool(move and move.retune)
         self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
         # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
@@ -92,10 +96,10 @@ class Evolution:
         self._payoff[trial.move] += 4 if trial.leader else 2 if gained else 0.7
 
     def promising(self, shape: Shape) -> Proposal | None:
-        while (proposal := self._promises.next(shape)) and hash((shape, proposal.source)) in self._proposed:
-            pass
-        if proposal:
-            self._proposed.add(hash((shape, proposal.source)))
+        while proposal := self._promises.next(shape) or self._guesses.next(shape, self._dead_ends[shape].keys):
+            if (key := hash((shape, proposal.source))) not in self._proposed:
+                self._proposed.add(key)
+                break
         return proposal
 
     def propose(self, shape: Shape) -> Proposal | None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from harness.values.verdict import Shape
 from search.evolve.population import Member, Structure
 from search.evolve.recombine import Changes, Share, open_sites
+from search.evolve.tilings import products_in
 from search.moves.knob import effective, fits, neighbours
 from search.record.trial import Trial
 from search.sites.sites import TRITON_DEFAULTS, Site, Value
@@ -32,6 +33,8 @@ _NOISE = 0.02
 _OPTIMISM, _JITTER, _PULL_TO_PARENT = 1.5, 0.4, 0.15
 # Costs count by the logarithm of their gap to the best, so that a cliff of spills does not flatten the rest.
 _LEAST_GAP, _WORST_RATIO = 0.05, 4.0
+# What a unit of strain adds to a score until trials say otherwise, and how firmly that is held.
+_PER_STRAIN, _TRUST_IN_STRAIN = 2.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ class Surrogate:
         if not (changes := [change for values, change in drawn.items() if values not in seen]):
             return {}
         options = [_Point({**trial.knobs, **change}, parent.structure) for change in changes]
-        scores = _scores(_Map(sites, trial), own, known or [own], list(asked), options, random)
+        strains = _strains(trial, sites, share, space, [*(known or [own]), *options])
+        scores = _scores(_Map(sites, trial), own, known or [own], list(asked), options, strains, random)
         for at in np.argsort(scores):
             if fits(trial.source, changes[at]):
                 asked.append(options[at])
@@ -84,14 +88,27 @@ class Surrogate:
 
 
 def _changes(sites: Sequence[Site], random: Random, share: Share, space: Space) -> Iterator[dict[str, Value]]:
-    odds = [(site, _CHANCES[site.kind] * share(site), neighbours(site) or site.choices) for site in sites]
+    """Each is to one kernel, since a loss in another would hide its gain."""
+    shares = {site.key: share(site) for site in sites}
+    kernels = {site.kernel: max(shares[at.key] for at in sites if at.kernel == site.kernel) for site in sites}
+    odds = [(at, _CHANCES[at.kind] * shares[at.key] / kernels[at.kernel], neighbours(at) or at.choices) for at in sites]
+    (kernel,) = random.choices(list(kernels), list(kernels.values())) if len(kernels) > 1 else kernels
     for _ in range(_DRAWS):
         drawn = [
             (site, random.choice(near) if random.random() < _STEP_CHANCE else space.draw(site, random))
             for site, chance, near in odds
-            if random.random() < chance
+            if site.kernel == kernel and random.random() < chance
         ]
         yield {site.key: value for site, value in drawn if value != effective(site)}
+
+
+def _strains(parent: Trial, sites: Sequence[Site], share: Share, space: Space, points: Sequence[_Point]) -> Array:
+    """How much worse than the parent's each point's products should do. All 0 without a product."""
+    total = np.zeros(len(points))
+    for products in products_in(parent, sites, space.room):
+        weight = max((share(site) for site in sites if site.kernel == products.name), default=0)
+        total += weight * (np.array([products.strain(at.setting) for at in points]) - products.strain(parent.knobs))
+    return np.minimum(total, math.log(_WORST_RATIO))
 
 
 def _effective(sites: Sequence[Site], setting: Setting) -> tuple[Value, ...]:
@@ -130,9 +147,18 @@ class _Map:
 
 
 def _scores(
-    space: _Map, parent: _Point, known: list[_Point], asked: list[_Point], options: list[_Point], random: Random
+    space: _Map,
+    parent: _Point,
+    known: list[_Point],
+    asked: list[_Point],
+    options: list[_Point],
+    strains: Array,
+    random: Random,
 ) -> Array:
-    """Lowest for the option most worth a trial. Those that were `asked` for count as explored, whatever they gave."""
+    """Lowest for the option most worth a trial. Those that were `asked` for count as explored, whatever they gave.
+
+    `strains` are those of the known points and then the options. The process models what a line through them leaves.
+    """
     tried, count = known + asked, len(known)
     covariance, distance = space.compare([*tried, parent, *options], len(tried) + 1)
     among = covariance[: len(tried), :-1] + _NOISE * np.eye(len(tried))
@@ -140,7 +166,10 @@ def _scores(
     costs = np.array([point.cost for point in known])
     slack = np.log(np.minimum(costs / min(costs.min(), parent.cost), _WORST_RATIO) - 1 + _LEAST_GAP)
     slack = (slack - slack.mean()) / (slack.std() + 0.1)
-    mean = np.einsum("ok,k->o", across[:, :count], np.linalg.solve(among[:count, :count], slack))
+    felt, foreseen = np.split(strains - strains[:count].mean(), [count])
+    slope = max(_TRUST_IN_STRAIN * _PER_STRAIN + felt @ slack, 0) / (_TRUST_IN_STRAIN + felt @ felt)
+    weights = np.linalg.solve(among[:count, :count], slack - slope * felt)
+    mean = slope * foreseen + np.einsum("ok,k->o", across[:, :count], weights)
     explained = (np.einsum("ot,tu->ou", across, np.linalg.inv(among)) * across).sum(-1)
     doubt = np.sqrt(np.maximum(1 - explained, 0))
     luck = np.array([random.gauss(_OPTIMISM, _JITTER) for _ in options])

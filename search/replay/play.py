@@ -9,17 +9,20 @@ from dataclasses import replace
 from random import Random
 
 from harness import Status
+from harness.values.card import TYPICAL
+from harness.values.verdict import Launch
 from search.driver.steering import first_candidates
 from search.evolve import Proposal, SamplerFactory
-from search.evolve.sampler import Steerable
+from search.evolve.sampler import Forward, Sampler, Steerable
 from search.evolve.warm import Lesson
+from search.ir.kernel import launched
 from search.moves import allowed
 from search.record.trial import Trial
 from search.replay.recorded import Recorded
 from search.sites.sites import knob_values
 from search.source.canonical import khash
 from search.source.interface import interface
-from search.spaces.priors import priors_for
+from search.spaces.priors import element_bytes, priors_for
 from search.spaces.space import Space
 
 WITHIN = 0.02
@@ -39,7 +42,9 @@ def trials_to_optimum(
     A repeated source is free, as it is in a run. With `in_flight` above 1, a result comes that many proposals late.
     """
     known = priors_for(recorded.algorithm, recorded.capability, recorded.dtype) if priors and recorded.algorithm else ()
-    space, moves = Space(recorded.choices, priors=known), allowed(structural=False)
+    card = next((at for at in TYPICAL if at.capability == recorded.capability), None)
+    room = card.shared_bytes / element_bytes(recorded.dtype) if card else math.inf
+    space, moves = Space(recorded.choices, priors=known, room=room), allowed(structural=False)
     sampler, book = factory(Random(seed), moves), _Book(recorded)
     if isinstance(sampler, Steerable):
         sampler.steer(space)
@@ -47,14 +52,18 @@ def trials_to_optimum(
     openings, flying = deque(first_candidates(first, space, lessons, moves)), deque[Proposal]()
     goal = (1 + WITHIN) * recorded.readings[recorded.best].cost
     while book.best > goal and book.rows < _DRAWS_PER_SETTING * len(recorded.readings):
-        while len(flying) < in_flight and (
-            proposal := openings.popleft() if openings else sampler.propose(first.shape)
-        ):
+        while len(flying) < in_flight and (proposal := _next(sampler, openings, first)):
             flying.append(replace(proposal, source=space.confine(proposal.source)))
         if not flying:
             break
         sampler.observe(book.trial(flying.popleft()))
     return book.compiled if book.best <= goal else math.inf
+
+
+def _next(sampler: Sampler, openings: deque[Proposal], first: Trial) -> Proposal | None:
+    """In the loop's order."""
+    urgent = sampler.promising(first.shape) if isinstance(sampler, Forward) else None
+    return urgent or (openings.popleft() if openings else sampler.propose(first.shape))
 
 
 def lesson_of(recorded: Recorded) -> Lesson:
@@ -95,6 +104,7 @@ class _Book:
     def __init__(self, recorded: Recorded) -> None:
         self.rows, self.compiled, self.best = 0, 0, math.inf
         self._recorded = recorded
+        self._launches = tuple(Launch(at.name, estimate=1.0) for at in launched(recorded.source))
         self._originals: dict[object, int] = {}
 
     def trial(self, proposal: Proposal) -> Trial:
@@ -102,7 +112,7 @@ class _Book:
         reading, setting = recorded.reading_of(proposal.source), tuple(knobs.values())
         digest = str(hash(proposal.source)) if proposal.parents else khash(proposal.source)
         trial = Trial(self.rows, **vars(proposal), khash=digest, status=reading.status, knobs=knobs)
-        trial = replace(trial, l1=recorded.l1, l2=recorded.l2)
+        trial = replace(trial, l1=recorded.l1, l2=recorded.l2, launches=self._launches)
         self.rows += 1
         self.compiled += setting not in self._originals
         original = self._originals.setdefault(reading.binary_hash or setting, trial.trial)

@@ -18,16 +18,21 @@ def breaks_an_assertion(kernel: Kernel, knobs: Mapping[str, int]) -> bool:
     """`knobs` are by name, with `num_warps` among them."""
     function = kernel.function
     certain = (at for at in function.written("static_assert") if at.inputs and not function.region(at))
-    return any(_number(at.inputs[0], knobs) is False for at in certain)
+    return any(number(at.inputs[0], knobs) is False for at in certain)
 
 
-def _number(value: Value, knobs: Mapping[str, int]) -> int | None:
+def number(value: Value, knobs: Mapping[str, int]) -> int | None:
+    """What a value comes to with these knobs, if they decide it."""
+    if value.op == "not":
+        return None if (inner := number(value.inputs[0], knobs)) is None else not inner
     if value.op in ("parameter", "num_warps"):
         return knobs.get(value.data.name if value.op == "parameter" else value.op)
     if value.op == "named" and value.inputs[0].op != "constant":
-        return _number(value.inputs[0], knobs)
+        return number(value.inputs[0], knobs)
+    if value.op == "named":
+        return knobs.get(value.data.name)
     if value.op not in _OPERATORS:
         return value.integer if value.op == "constant" else None
-    left, right = (_number(at, knobs) for at in value.inputs[:2])
+    left, right = (number(at, knobs) for at in value.inputs[:2])
     is_known = left is not None and right is not None and (right or value.op not in ("floordiv", "mod"))
     return _OPERATORS[value.op](left, right) if is_known else None

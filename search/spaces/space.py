@@ -28,15 +28,17 @@ class Space:
         priors: Sequence[Prior] = (),
         threads: int | None = None,
         floors: Mapping[tuple[str, str], int] | None = None,
+        room: float = math.inf,
     ) -> None:
         """`tuning` is a profile's. `threads` is the most that a program may have.
 
         `floors` holds the least value of a tile, by its kernel and name, for as long as it has to cover an axis.
+        `room` is the number of the task's elements that fit in a program's shared memory.
         """
         section = (tuning or {}).get(algorithm or "", {})
         self.priors, self._threads = priors, threads or math.inf
         self._rules = {**(tuning or {}), **_in_triton_terms(section), **section}
-        self._floors = floors or {}
+        self._floors, self.room = floors or {}, room
         self._is_whole = not (self._rules or self._floors or threads)
 
     def narrow(self, site: Site) -> Site:
