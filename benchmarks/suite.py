@@ -1,8 +1,9 @@
 """python -m benchmarks.suite [--keep FOLDER] [--time SECONDS] [TASK...]: the wider suite, each task beside its peers.
 
 Each task is searched from cold caches. The seed, the winner, torch eager, `torch.compile` and a library's kernel are
-then timed in turns by `do_bench`, in µs. A peer that is wrong, fails, or takes over a minute to get ready leaves its
-cell empty, and the reason goes to stderr. With --keep the run folders stay, and a search that is there is not repeated.
+then timed in turns by `do_bench`, or in a CUDA graph where the task says so, in µs. A peer that is wrong, fails, or
+takes over a minute to get ready leaves its cell empty, and the reason goes to stderr. With --keep the run folders stay,
+and a search that is there is not repeated.
 """
 
 import argparse
@@ -88,7 +89,7 @@ def main(tasks: list[Task], seconds: int, scratch: Path) -> None:
             continue
         summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
         for shape in (tuple(standing["shape"]) for standing in summary["shapes"]):
-            times = interleaved_us(calls_for(task, shape, folder), rounds=3)
+            times = interleaved_us(calls_for(task, shape, folder), rounds=3, replayed=task.cuda_graph)
             cells = [f"{times[name]:,.0f}" if name in times else "" for name in _COLUMNS]
             cells[-1] += cells[-1] and f", {SPECIALISTS[task.name][0]}"
             cells += [f"{named_peak('H100').roofline_us(task, work(*shape)):,.0f}", str(summary["trials"])]

@@ -40,6 +40,7 @@ KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("keywords", "inplace"), (list,)),
     "tier": (str, int),
     "gpus": (int,),
+    "cuda_graph": (bool,),
     "tolerance": (float, int),
 }
 
@@ -77,6 +78,8 @@ class Task:
     seed_path: str = ""
     tier: str = ""
     tier_why: str = ""
+    cuda_graph: bool = False
+    """Whether every shape is timed in a CUDA graph, as a server runs a decode step."""
 
     def at(self, ranges: Iterable[Range]) -> "Task":
         """Timed at these shapes in place of its own."""
@@ -88,6 +91,11 @@ class Task:
         return self.is_model or bool(self.examples or self.launches or self.published)
 
     @property
+    def filename(self) -> str:
+        """That of its code in a traceback. A published problem's code is in no file, and its path is a folder."""
+        return f"<{self.name}>" if self.published else self.path
+
+    @property
     def published(self) -> dict[str, Any]:
         """What `task.py` says of the benchmark's problem that it was written for. Empty for any other task."""
         return _published(self.code)
@@ -96,7 +104,8 @@ class Task:
     def digest(self) -> str:
         """Changes when anything changes that a verdict depends on."""
         parts = (self.name, self.metric, self.dtype, self.code, self.tolerance, self.inplace, self.entry)
-        return hashlib.sha256(ascii((*parts, *self.leniency.options())).encode()).hexdigest()[:16]
+        options = (*self.leniency.options(), *["cuda_graph"] * self.cuda_graph)
+        return hashlib.sha256(ascii((*parts, *options)).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -193,6 +202,7 @@ def task_from(fields: dict[str, Any], code: str, path: Path) -> Task:
         tolerance=fields.get("tolerance"),
         inplace=tuple(fields.get("inplace", ())),
         gpus=fields.get("gpus", 1),
+        cuda_graph=fields.get("cuda_graph", False),
         path=str(path),
         tier=tier_of(fields.get("tier", "")),
         tier_why=fields.get("tier_why", ""),

@@ -87,7 +87,7 @@ class Problem:
         if self.task.examples:
             return ExampleTask(self.task, self.device)
         with pretending(self.device) if self.task.is_model else nullcontext():
-            execute(self.task.code, module, self.task.path)
+            execute(self.task.code, module, self.task.filename)
         return ModelTask(vars(module), self.task.metric, self.device) if self.task.is_model else None
 
     def widens(self, shape: Shape) -> bool:
@@ -164,7 +164,7 @@ class Problem:
             except Refusal:
                 raise
             except BaseException as error:
-                line = None if self.task.published else line_in(error, self.task.path)
+                line = line_in(error, self.task.path)
                 reason = f"{self.task.path}{f', line {line}' if line else ''}: {type(error).__name__}: {error}"
                 detail = "".join(traceback.format_exception(error, limit=-4))
                 raise Refusal(

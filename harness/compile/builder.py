@@ -83,8 +83,17 @@ class Builder:
         style: Style,
         taken: frozenset[str],
     ) -> Draft:
-        load = partial(self._load, task, survey, source)
-        return in_a_child(lambda: Drafter(task, survey, load(), holdings, taken).from_reference(shape, style))
+        def write(keeps_ones: bool) -> Draft:
+            drafter = Drafter(task, survey, self._load(task, survey, source), holdings, taken)
+            return drafter.from_reference(shape, style, keeps_ones)
+
+        try:
+            return in_a_child(partial(write, False))
+        except Refusal:
+            # A size of 1 that varies is traced as 2, and an operator such as a convolution may then fix it at that.
+            if not any(1 in sizes for sizes in survey.sizes[shape]):
+                raise
+        return in_a_child(partial(write, True))
 
     def adopt(self, task: Task, survey: Survey, source: str, output_code: str) -> Draft:
         load, taken = partial(self._load, task, survey, source), frozenset(re.findall(r"\w+", source))

@@ -58,13 +58,13 @@ class Drafter:
             raise NoDraft("its inputs cannot be described without their data")
         self._fresh = Namer({*taken, *RESERVED})
 
-    def from_reference(self, shape: Shape, style: Style) -> Draft:
-        """Inductor makes its choices for this shape."""
+    def from_reference(self, shape: Shape, style: Style, keeps_ones: bool) -> Draft:
+        """Inductor makes its choices for this shape. With `keeps_ones`, the draft takes its sizes of 1 as fixed."""
         checked = self._survey.check_shapes * (not self._task.leniency.own_size)
         shapes = list(dict.fromkeys([shape, *self._survey.timed_shapes, *checked]))
         entries = list(map(self._entry, shapes))
         places = entries[0].places(entries[1:])
-        traced, calls = self._traced(entries, places, style)
+        traced, calls = self._traced(entries, places, style, keeps_ones=keeps_ones)
         if not (code := inductor.output_code(traced.graph, traced.inputs, style)):
             raise NoDraft("it computes nothing")
         (names, paths), used = self._named(entries[0], places), sorted({*traced.used, *range(len(places))})
@@ -134,7 +134,7 @@ class Drafter:
         return Entry(self._frame, meta_inputs(self._survey.layouts[shape]))
 
     def _traced(
-        self, entries: list[Entry], places: list[int], style: Style, is_fixed: bool = False
+        self, entries: list[Entry], places: list[int], style: Style, is_fixed: bool = False, keeps_ones: bool = False
     ) -> tuple[Traced, list[list[Any]]]:
         first, weights, holdings = entries[0].inputs, self._weights, self._holdings
         calls = [[*(entry.inputs[at] for at in places), *weights.values()] for entry in entries]
@@ -155,7 +155,7 @@ class Drafter:
         batched = [not is_fixed and torch.is_tensor(at) and at.shape[:1] == rows for at in calls[0][: len(places)]]
         inductor.pretend_inductor_has_a_card()
         table, contiguous = decompositions(style, self._task.may_mix), holdings.contiguous if holdings else ()
-        run = partial(trace, function, calls, batched + [False] * len(weights), table, contiguous)
+        run = partial(trace, function, calls, batched + [False] * len(weights), table, contiguous, keeps_ones)
         traced = run()
         if not holdings and isinstance(self._reference, torch.nn.Module):
             self._reference.eval()
@@ -186,7 +186,7 @@ class Drafter:
             )
             return function
         with pretending("meta"):
-            execute(task.code, module, task.path)
+            execute(task.code, module, task.filename)
             if task.is_model:
                 return built(module.Model, meta_inputs(self._survey.model_arguments), "meta", self._survey.training)
         return vars(module)["reference"]  # type: ignore[no-any-return]

@@ -13,6 +13,7 @@ from harness.draft.errors import NoDraft
 
 # Inductor takes about 30 ms for each, and a recurrence in Python has thousands.
 _MOST_CALLS = 1_500
+_CARD = torch.device("cuda", 0)
 _RECURRENT = re.compile(r"lstm|gru|rnn_tanh|rnn_relu")
 
 
@@ -28,12 +29,19 @@ class Traced:
     outputs: int
 
 
+class _Differentiates(BaseException):
+    """Autograd's engine asks the card for its streams, so it cannot run on fake CUDA tensors."""
+
+
 class _Limits(TorchFunctionMode):
-    calls = 0
+    def __init__(self, allows_autograd: bool) -> None:
+        self.calls, self._allows_autograd = 0, allows_autograd
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         self.calls += name not in ("__get__", "size", "dim")
+        if name in ("grad", "backward") and not self._allows_autograd:
+            raise _Differentiates
         if _RECURRENT.fullmatch(name):
             raise NoDraft("cuDNN runs its recurrent layers, and Inductor writes no kernel for those")
         if self.calls > _MOST_CALLS:
@@ -47,10 +55,12 @@ def trace(
     batched: Sequence[bool],
     decompositions: Mapping[Any, Callable[..., Any]],
     contiguous: Sequence[bool] = (),
+    keeps_ones: bool = False,
 ) -> Traced:
     """`operands` has the tensors and integers of each call that it must serve. The first call's sizes guide Inductor.
 
     An operand's first axis is a symbol too if it is `batched`. The results that are to be `contiguous` are made so.
+    With `keeps_ones`, an axis that has one element in the first call is no symbol.
     """
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -58,10 +68,10 @@ def trace(
 
     mode, found = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False)), dict[str, Any]()
     columns = enumerate(zip(zip(*operands, strict=True), batched, strict=True))
-    inputs = [_fake(mode, f"operand{at}", column, has_batch) for at, (column, has_batch) in columns]
+    inputs = [_fake(mode, f"operand{at}", column, has_batch, keeps_ones) for at, (column, has_batch) in columns]
 
     def flat(*given: Any) -> list[torch.Tensor]:
-        with _Limits():
+        with _Limits(allows_autograd=any(torch.is_tensor(at) and at.device.type == "meta" for at in given)):
             leaves, structure = tree_flatten(function(list(given)))
         outputs, places, flags = list[torch.Tensor](), [], iter(contiguous)
         for leaf in leaves:
@@ -78,13 +88,31 @@ def trace(
 
     versions = [getattr(at, "_version", 0) for at in inputs]
     with mode:
-        graph = make_fx(flat, dict(decompositions))(*inputs)
+        try:
+            graph = make_fx(flat, dict(decompositions))(*inputs)
+        except _Differentiates:
+            graph = make_fx(_on_the_card(make_fx(flat)(*map(_on_meta, inputs))), dict(decompositions))(*inputs)
     written = [at for at, value in enumerate(inputs) if getattr(value, "_version", 0) != versions[at]]
     if any(node.op == "get_attr" for node in graph.graph.nodes):
         raise NoDraft("it computes with a tensor that is no input, parameter or buffer")
+    if any(getattr(node.meta.get("val"), "dtype", torch.bool).is_complex for node in graph.graph.nodes):
+        raise NoDraft("it computes with complex numbers, which Triton lacks")
     holders = [node for node in graph.graph.nodes if node.op == "placeholder"]
     used = [holders.index(at) for node in graph.graph.nodes for at in node.all_input_nodes if at in holders]
     return Traced(graph, inputs, list(dict.fromkeys(used)), written, **found)  # type: ignore[arg-type]
+
+
+def _on_meta(value: Any) -> Any:
+    if not torch.is_tensor(value):
+        return value
+    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+
+
+def _on_the_card(graph: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    for node in (node for node in graph.graph.nodes if "device" in node.kwargs):
+        node.update_kwarg("device", _CARD)
+    graph.recompile()
+    return graph
 
 
 class _Spelt(str):
@@ -92,7 +120,7 @@ class _Spelt(str):
         return self
 
 
-def _fake(mode: Any, name: str, column: Sequence[Any], has_batch: bool) -> Any:
+def _fake(mode: Any, name: str, column: Sequence[Any], has_batch: bool, keeps_ones: bool) -> Any:
     from torch._dynamo.source import ConstantSource
     from torch.fx.experimental.symbolic_shapes import DimDynamic, StatelessSymbolicContext
 
@@ -105,6 +133,7 @@ def _fake(mode: Any, name: str, column: Sequence[Any], has_batch: bool) -> Any:
         raise NoDraft("an input's rank or dtype differs between its shapes")
     varies = [len({at.shape[axis] for at in column}) > 1 for axis in range(first.dim())]
     varies[:1] = [varies[0] or (has_batch and first.shape[0] > 1)] if varies else []
+    varies = [is_free and not (keeps_ones and size == 1) for is_free, size in zip(varies, first.shape, strict=True)]
     # torch takes a size of 1 to be fixed.
     sizes = [max(size, 2) if is_free else size for size, is_free in zip(first.shape, varies, strict=True)]
     like = first if sizes == list(first.shape) else first.new_empty(sizes)
@@ -115,5 +144,5 @@ def _fake(mode: Any, name: str, column: Sequence[Any], has_batch: bool) -> Any:
         source=source,
         symbolic_context=context,
     )
-    fake.fake_device = torch.device("cuda", 0)
+    fake.fake_device = _CARD
     return fake

@@ -36,6 +36,7 @@ _FRESH_MARGIN = 1.15
 _FRESH_MARGIN_US = 5
 _OVERRUN_TRIES = 20
 _OVERRUN_MARGIN_US = 10
+_PROFILE_HEAD_START = 4
 _MATMUL_SIDE = 4096
 _COPY_BYTES_AT_MOST = 4 << 30
 # Binary digits of a copy's size that are kept, which changes it by under 0.1%.
@@ -152,6 +153,9 @@ class Entrant(Contestant):
             marks.append(torch.cuda.Event(enable_timing=True))
             marks[-1].record()
 
+        if self._replay:
+            # In a graph no kernel waits for the host, so the host gets far enough ahead here too.
+            torch.cuda._sleep(int(_PROFILE_HEAD_START * 1e-6 * self._lone_us * self.stopwatch.card.clock_hz))
         TAP.around_launch = mark
         try:
             whole_us = self._time(self.fixture.cases[0])
@@ -310,7 +314,8 @@ def is_replayed(card: Card, problem: Problem, shape: Shape, inputs: Inputs) -> b
     moved = problem.adapter.costs[shape].moved if problem.adapter else work if is_memory_bound else bytes_in(inputs)
     # An index that every call advances would leave its tensor.
     counts = any(not inputs[at].is_floating_point() for at in problem.inplace)
-    return card.is_short(moved, 0 if is_memory_bound else work) and not counts and RANKS.size == 1
+    is_wanted = problem.task.cuda_graph or card.is_short(moved, 0 if is_memory_bound else work)
+    return is_wanted and not counts and RANKS.size == 1
 
 
 def bare_timer(

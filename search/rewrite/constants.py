@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from search.ir.kernel import Kernel
+from search.ir.operations import HINTS
 from search.ir.origins import origins
 from search.ir.value import Value
 from search.rewrite.editor import Editor
@@ -17,6 +18,7 @@ from search.source.program import argument
 
 _ON_CONSTANTS = ("cdiv", "minimum", "maximum")
 _PROMOTING = ("where", "clamp", "fma", "add", "sub", "mul", *_ON_CONSTANTS)
+_ON_TENSORS = {"broadcast_to", "reshape", "expand", "zeros_like", *HINTS}
 # A larger factor is a hash's, which counts on wrapping.
 _LARGEST_FACTOR = 1 << 12
 
@@ -68,8 +70,10 @@ def _would_differ(kernel: Kernel, read: ast.Name) -> bool:
             partners = [values[part] for part in ast.iter_child_nodes(parent) if part in values]
         case ast.Call() if kernel.function.operands.get(parent) and values[parent].op in _PROMOTING:
             partners = list(values[parent].inputs[values[parent].op == "where" :])
+        case ast.Call() if operands := kernel.function.operands.get(parent):
+            return values[parent].op in _ON_TENSORS and node is next(iter(operands.values()))
         case ast.Call():
-            return parent in values and not kernel.function.operands.get(parent)
+            return parent in values
         case _:
             return isinstance(parent, ast.Attribute | ast.Subscript)
     return not all(partner.dtype.is_index for partner in partners)

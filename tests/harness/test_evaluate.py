@@ -116,3 +116,11 @@ def test_a_compile_worker_leaves_a_long_host_loop_to_the_judge():
             return [bool((await harness.build(source, (1000,))).binary_hash) for source in sources]
 
     assert asyncio.run(hashes()) == [True, False]
+
+
+@pytest.mark.gpu
+def test_a_task_that_is_timed_in_a_cuda_graph_does_not_count_the_hosts_time():
+    task = replace(load_task("rmsnorm"), shapes=((8192, 4096),))
+    late = "import time\n" + task.seed.replace("    rmsnorm_kernel[", "    time.sleep(0.005)\n    rmsnorm_kernel[")
+    alone, replayed = (evaluate(replace(task, cuda_graph=flag), late).shapes[0].latency_us for flag in (False, True))
+    assert replayed < 4_000 < alone

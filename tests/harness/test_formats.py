@@ -192,3 +192,10 @@ def test_tasks_build_makes_folders_that_stand_alone(grader, tmp_path):
         assert grader.grade(row["folder"], source).official == "passes"
     assert "def custom_kernel(data)" in (tmp_path / "tasks" / "total_py" / "kernel.py").read_text()
     assert "scale_h48" in khone("tasks", "list", "--root", tmp_path / "tasks").stdout
+
+
+@pytest.mark.gpu
+def test_a_published_problems_run_times_torch_compile(problem, tmp_path):
+    (tmp_path / "mine.py").write_text(RETURNING)
+    done = khone("run", problem, "--kernel", tmp_path / "mine.py", "--trials", 4, "--out", tmp_path / "run", "--json")
+    assert all(at["compiled"] for at in json.loads(done.stdout)["shapes"]), done.stdout

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -148,6 +149,37 @@ def test_a_draft_finds_the_weights_under_the_solutions_own_names(style):
     assert (verdict.reason, verdict.note) == ("", "")
     assert "self.layers[0].weight" in source and "softmax_kernel" not in source
     assert ("tl.dot" in source, "channels_last" in source) == (style.templates, style.channels_last)
+
+
+def first_draft(task):
+    """The draft for the task's first timed shape, as a run on a GPU would get it."""
+
+    async def work():
+        with Harness(task, "cpu") as harness:
+            assert await harness.start() is None
+            held, shape = await harness.holdings(task.seed), harness.survey.timed_shapes[0]
+            with mock.patch.object(harness, "survey", replace(harness.survey, timed=True)):
+                draft = await harness.draft(task.seed, held, shape, Style(True), frames.kept_names(task.seed, "run"))
+            if isinstance(draft, Verdict) or len(draft.shapes) < len(harness.survey.timed_shapes):
+                return draft, None
+            return draft, await harness.gate(frames.in_place_of(task.seed, "run", draft)[0])
+
+    return asyncio.run(work())
+
+
+@pytest.mark.slow
+def test_a_reference_that_takes_gradients_has_a_draft():
+    assert first_draft(load_task("linear_cross_entropy"))[1].status is Status.OK
+
+
+@pytest.mark.slow
+def test_a_batch_of_one_that_a_convolution_fixes_has_a_draft():
+    assert first_draft(load_task("vae_causal_conv3d"))[0].shapes == ((1, 21, 60, 104, 384, 384),)
+
+
+@pytest.mark.slow
+def test_complex_numbers_are_named_as_the_obstacle():
+    assert "complex numbers" in first_draft(load_task("whisper_log_mel"))[0].reason
 
 
 @pytest.mark.slow

@@ -327,8 +327,9 @@ def test_loops_that_advance_their_indices_are_collapsed_too():
     assert_right(TASK["conv2d"], dict(enumerate(variants)), "cpu")
 
 
-def test_a_size_that_is_used_as_a_tensor_can_still_be_a_constant():
-    source = moved(edited(SOURCE["relu/kernel"], "x, 0.0)", "x, n.to(tl.float32) * 0)"), "constexpr")
+@pytest.mark.parametrize("use", ["n.to(tl.float32)", "tl.broadcast_to(2 * n, [BLOCK])", "tl.zeros_like(n)"])
+def test_a_size_that_is_used_as_a_tensor_can_still_be_a_constant(use):
+    source = moved(edited(SOURCE["relu/kernel"], "x, 0.0)", f"x, {use} * 0)"), "constexpr")
     assert "n: tl.constexpr" in source
     assert_right(TASK["relu/kernel"], {"constexpr": source}, "cpu")
 
