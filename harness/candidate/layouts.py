@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cloudpickle
 import torch
+from torch.utils._pytree import tree_map_only
 
 
 @dataclass(frozen=True)
@@ -18,30 +19,20 @@ class _Layout:
 def pack_layouts(inputs: tuple[object, ...]) -> bytes:
     """Empty where an input cannot be described."""
     try:
-        return bytes(cloudpickle.dumps([_describe(value) for value in inputs]))
+        return bytes(cloudpickle.dumps(tree_map_only(torch.Tensor, _describe, list(inputs))))
     except (pickle.PicklingError, AttributeError, TypeError):
         return b""
 
 
 def meta_inputs(layouts: bytes) -> tuple[object, ...]:
-    return tuple(_realise(value) for value in pickle.loads(layouts))
+    return tuple(tree_map_only(_Layout, _realise, pickle.loads(layouts)))
 
 
-def _describe(value: object) -> object:
-    if isinstance(value, torch.Tensor):
-        return _Layout(tuple(value.shape), value.stride(), int(value.storage_offset()), value.dtype)
-    if type(value) is dict:
-        return {key: _describe(item) for key, item in value.items()}
-    return type(value)(map(_describe, value)) if isinstance(value, list | tuple) else value
+def _describe(tensor: torch.Tensor) -> _Layout:
+    return _Layout(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), tensor.dtype)
 
 
-def _realise(value: object) -> object:
-    if isinstance(value, _Layout):
-        span = (
-            value.offset + 1 + sum((size - 1) * stride for size, stride in zip(value.size, value.stride, strict=True))
-        )
-        flat = torch.empty(max(span, 0), dtype=value.dtype, device="meta")
-        return flat.as_strided(value.size, value.stride, value.offset)
-    if type(value) is dict:
-        return {key: _realise(item) for key, item in value.items()}
-    return type(value)(map(_realise, value)) if isinstance(value, list | tuple) else value
+def _realise(layout: _Layout) -> torch.Tensor:
+    reach = sum((size - 1) * stride for size, stride in zip(layout.size, layout.stride, strict=True))
+    flat = torch.empty(max(layout.offset + 1 + reach, 0), dtype=layout.dtype, device="meta")
+    return flat.as_strided(layout.size, layout.stride, layout.offset)

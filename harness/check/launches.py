@@ -13,6 +13,7 @@ from harness.check.adapter import Adapter, Cost, bytes_in
 from harness.check.hard import is_float
 from harness.check.memory import Arguments, Inputs, raw
 from harness.hooks import autotuners
+from harness.launches.snapshots import storage_key
 from harness.task import Task
 from harness.values.captured import DATA, Launches, Recorded, Storage, View
 from harness.values.verdict import Shape, shape_from, shape_name
@@ -69,11 +70,11 @@ class LaunchTask(Adapter):
 
     def own_copy(self, inputs: Inputs, places: tuple[int, ...]) -> Inputs:
         """A kernel is told its strides, and may be given one tensor twice, so whole storages are copied."""
-        copies = {_key(inputs[at]): inputs[at].untyped_storage() for at in places}
+        copies = {storage_key(inputs[at]): inputs[at].untyped_storage() for at in places}
         copies = {key: storage.clone() for key, storage in copies.items()}
         return tuple(
-            at.new_empty(0).set_(copies[_key(at)], at.storage_offset(), at.shape, at.stride())
-            if torch.is_tensor(at) and _key(at) in copies
+            at.new_empty(0).set_(copies[storage_key(at)], at.storage_offset(), at.shape, at.stride())
+            if torch.is_tensor(at) and storage_key(at) in copies
             else at
             for at in inputs
         )
@@ -98,8 +99,8 @@ class LaunchTask(Adapter):
                 if not torch.equal(raw(old), raw(arguments[at])):
                     known.add(at)
                     self._keep_sum(shape, at, arguments[at])
-            keys = {_key(tensors[at]) for at in known}
-            known |= {at for at, tensor in tensors.items() if _key(tensor) in keys}
+            keys = {storage_key(tensors[at]) for at in known}
+            known |= {at for at, tensor in tensors.items() if storage_key(tensor) in keys}
         if not known:
             raise ValueError("the launch writes to none of its arguments")
         return tuple(sorted(known))
@@ -172,10 +173,6 @@ def _has_one_type(call: Recorded, number: int) -> bool:
 
 def _footprint(value: Any) -> int:
     return min(value.nbytes, value.untyped_storage().nbytes()) if torch.is_tensor(value) else 0
-
-
-def _key(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def _dtype(described: Storage | View) -> torch.dtype:

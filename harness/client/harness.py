@@ -35,6 +35,14 @@ _DRAFT_LIMIT_S = 45
 _MOST_HELPERS = 6
 
 
+def require_settings(device: str, target: str, timeout: float) -> None:
+    if device not in DEVICES:
+        raise UsageError(f"unknown device {device!r}; choose one of {', '.join(DEVICES)}")
+    if not 0 < timeout < math.inf:
+        raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
+    typical_card(target)
+
+
 class Harness:
     """Use it in `with`, and await `start` first. Its methods may be awaited concurrently."""
 
@@ -50,10 +58,7 @@ class Harness:
         env: Mapping[str, str] | None = None,
     ) -> None:
         """The default `executor` is this machine with its first card, and `env` added to its workers' environment."""
-        if device not in DEVICES:
-            raise UsageError(f"unknown device {device!r}; choose one of {', '.join(DEVICES)}")
-        if not 0 < timeout < math.inf:
-            raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
+        require_settings(device, target, timeout)
         self._task, self.timeout = task, timeout
         self.executor: Executor = executor or LocalExecutor(device, env=env)
         self._machine = self.executor if isinstance(self.executor, LocalExecutor) else None

@@ -1,6 +1,7 @@
 """Writes that leave either the old file or the new one, whenever the process dies."""
 
 import errno
+import fcntl
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
 from harness.errors import DiskFull, UsageError
 
@@ -21,6 +22,15 @@ def writing(path: Path) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise DiskFull(f"no space left to write {path}") from error
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def lock(file: IO[Any], otherwise: str) -> None:
+    """Until the file is closed or the process dies, however it dies. If another holds it, close it and say so."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise UsageError(otherwise) from None
 
 
 def contents(path: Path) -> bytes | None:

@@ -51,7 +51,7 @@ class _Lines:
 
 
 def _headline(task: Task, options: Options, progress: Progress) -> str:
-    elapsed = f"{time.monotonic() - options.began:.0f}" + (f"/{options.time:g}" if options.time else "")
+    elapsed = f"{time.monotonic() - options.began:.0f}" + (f"/{options.time:.0f}" if options.time else "")
     trials = f"{sum(progress.statuses.values())}" + (f"/{options.trials}" if options.trials else "")
     return f"{task.name}: {progress.phase}, {elapsed} s" + (
         f", {trials} trials ({counts(progress.statuses)})" if progress.statuses else ""

@@ -257,7 +257,13 @@ def _total_work(domain: Domain) -> float:
 
 
 def _domains(routes: Sequence[Route]) -> tuple[str, ...]:
+    """A winner may have several forms. One whose calls another would take too goes unsaid."""
     origins = ", from Inductor's draft of the reference,"
+    routes = [
+        route
+        for number, route in enumerate(routes)
+        if not any(at.trial == route.trial and at.domain.covers(route.domain) for at in routes[number + 1 :])
+    ]
     return tuple(f"Trial {at.trial}{origins * is_draft(at.source)} serves {at.domain}." for at in routes)
 
 

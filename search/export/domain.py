@@ -99,6 +99,10 @@ class Domain:
         )
         return is_alike and all(rule.holds(call.numbers) for rule in self.rules)
 
+    def covers(self, other: "Domain") -> bool:
+        allows = all(getattr(self, at) >= getattr(other, at) for at in ("gradients", "in_graphs", "compiled"))
+        return allows and set(self.modes) >= set(other.modes) and all(map(self.holds, other.tested.values()))
+
     def __str__(self) -> str:
         sides = list(zip(*self.tested, strict=True))
         steps = [f"in steps of {math.gcd(*sizes)}" for sizes in sides if len(set(sizes)) > 1 and math.gcd(*sizes) > 1]

@@ -1,6 +1,5 @@
 """JSON lines of rollouts in, and JSON lines of verdicts out, as they become known."""
 
-import fcntl
 import hashlib
 import json
 import queue
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from harness import UsageError, Verdict
-from harness.disk.files import is_stream, writing
+from harness.disk.files import is_stream, lock, writing
 from harness.errors import WorkerError
 from search.grading.grader import AHEAD, Grader
 
@@ -70,10 +69,7 @@ def resumed(path: Path) -> Iterator[tuple[BinaryIO, Counter[str]]]:
     with writing(path), open(path, "ab" if is_stream(path) else "a+b") as file:
         done: Counter[str] = Counter()
         if not is_stream(path):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"another khone is writing to {path}; stop it, or choose another --out") from None
+            lock(file, f"another khone is writing to {path}; stop it, or choose another --out")
             done = _answered(file, path)
         yield file, done
 

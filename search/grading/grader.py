@@ -1,9 +1,7 @@
 """`khone.Grader`: verdicts on many kernel files, from any thread or event loop."""
 
 import asyncio
-import fcntl
 import hashlib
-import math
 import os
 import threading
 import uuid
@@ -16,11 +14,10 @@ from typing import Any, Self
 
 from harness import Status, Task, UsageError, Verdict
 from harness.client.evaluation import prepared
-from harness.client.harness import DEFAULT_TARGET, DEVICES
-from harness.disk.files import writing
+from harness.client.harness import DEFAULT_TARGET, require_settings
+from harness.disk.files import lock, writing
 from harness.source.text import code_in
 from harness.task import problem_from
-from harness.values.card import typical_card
 from harness.workers.executor import Executor
 from harness.workers.local import LocalExecutor
 from harness.workers.requests import DEFAULT_TIMEOUT_S
@@ -48,13 +45,9 @@ class Grader:
         target: str = DEFAULT_TARGET,
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
-        if device not in DEVICES:
-            raise UsageError(f"unknown device {device!r}; choose one of {', '.join(DEVICES)}")
-        if not 0 < timeout < math.inf:
-            raise UsageError(f"the timeout must be a positive number of seconds, not {timeout}")
+        require_settings(device, target, timeout)
         if gpus and cluster:
             raise UsageError("gpus names this machine's cards, and a cluster is other machines; choose one")
-        typical_card(target)
         self._bench = Bench(_executor(device, gpus, cluster), device, target, timeout, tuple(gpus))
         self._held = ExitStack()
         self._traces = None if trace is None else self._traces_in(Path(trace))
@@ -150,12 +143,8 @@ class Grader:
 
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            lock = self._held.enter_context(open(folder / ".lock", "w"))  # noqa: SIM115
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._held.close()
-            raise UsageError(f"another khone is writing to {folder}; choose another folder for the trace") from None
+            held = self._held.enter_context(open(folder / ".lock", "w"))  # noqa: SIM115
+        lock(held, f"another khone is writing to {folder}; choose another folder for the trace")
         return Traces(folder)
 
 

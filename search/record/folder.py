@@ -1,6 +1,5 @@
 """A run folder: who may write to it, and what a resumed run must have in common with it."""
 
-import fcntl
 import itertools
 import json
 import math
@@ -11,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from harness.disk.files import contents, is_read_only, set_aside
+from harness.disk.files import contents, is_read_only, lock, set_aside
 from harness.disk.written import Written, digest
 from harness.errors import UsageError
 from harness.source.text import encoding_of, read_source
@@ -52,12 +51,7 @@ class RunFolder:
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = open(self.path / ".lock", "w")
-        try:
-            # The kernel releases this when the driver dies, however it dies.
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise UsageError(f"another khone is running in {self.path}; stop it, or choose another --out") from None
+        lock(self._lock, f"another khone is running in {self.path}; stop it, or choose another --out")
         return self
 
     def __exit__(self, *_: object) -> None:
