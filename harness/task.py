@@ -132,6 +132,8 @@ class Survey:
     """Whether an input may hold lengths or indices."""
     training: bool = True
     """The mode that a KernelBench solution is built in."""
+    copied_bytes_per_s: float = 0.0
+    """What a large `copy_` reads and writes on this card. 0 without one."""
 
 
 def built_in_tasks() -> list[str]:

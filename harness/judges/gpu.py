@@ -73,7 +73,10 @@ class GpuJudge(Judge):
         return allocated - self._fixtures.size - self._shelf.size - models
 
     def survey(self, task: Task, card: Card) -> Survey | None:
-        return self._survey(task, self._card, self._card.name, Problem.inputs) if self._card else None
+        if not self._card:
+            return None
+        found = self._survey(task, self._card, self._card.name, Problem.inputs)
+        return replace(found, copied_bytes_per_s=self._stopwatch.copied_bytes_per_s)
 
     def prepare(self, task: Task, shape: Shape) -> None:
         """Make a shape's inputs and answers while the first candidates compile."""

@@ -76,8 +76,17 @@ class Grader:
             raise UsageError("give either a task or a problem")
         if self._is_closed:
             raise UsageError("the grader is closed")
-        chosen = _problem(problem) if task is None else task
-        return self._run(self._graded(id, *prepared(chosen, source, entry, tolerance, waive)))  # type: ignore[arg-type]
+
+        def prepare() -> tuple[Task, str, Verdict | None]:
+            chosen = _problem(problem) if task is None else task
+            return prepared(chosen, source, entry, tolerance, waive)  # type: ignore[arg-type]
+
+        async def in_the_loop() -> tuple[Task, str, Verdict | None]:
+            return prepare()
+
+        # Before Python 3.11.8, two threads that parse at once can raise `SystemError`. So this one does it all.
+        ready = prepare() if threading.current_thread() is self._thread else self._run(in_the_loop()).result()
+        return self._run(self._graded(id, *ready))
 
     def grade(self, *args: Any, **kwargs: Any) -> Verdict:
         """As `submit`, and wait for the verdict."""
@@ -85,7 +94,7 @@ class Grader:
 
     async def agrade(self, *args: Any, **kwargs: Any) -> Verdict:
         """As `grade`, for any event loop. Gather many to keep the workers busy."""
-        return await asyncio.wrap_future(self.submit(*args, **kwargs))
+        return await asyncio.wrap_future(await asyncio.to_thread(self.submit, *args, **kwargs))
 
     def map(self, rollouts: Iterable[Mapping[str, Any] | tuple[Any, ...]]) -> Iterator[Verdict]:
         """The verdicts in order. A rollout is `(task, source)`, or a dict of the arguments of `submit`."""

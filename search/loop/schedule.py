@@ -11,14 +11,13 @@ _GAIN = 0.995
 # Judged trials without a gain. An estimate has far fewer optima to find.
 _PATIENCE, _PATIENCE_AT_LIMIT, _PATIENCE_UNTIMED = 150, 40, 20
 _DUPLICATE_COST = 0.25
-# An H100 copies at 0.88 of the rate that its pins could carry.
-_SUSTAINED_SHARE = 0.875
+_NEAR_A_COPY = 0.99
 
 
 class Schedule:
     def __init__(self, survey: Survey, metric: str) -> None:
         self._open, self._card = list(survey.timed_shapes), survey.card
-        self._limit = _SUSTAINED_SHARE * survey.card.bytes_per_s / 1e9 if metric == "GB/s" else None
+        self._limit = _NEAR_A_COPY * survey.copied_bytes_per_s / 1e9 if metric == "GB/s" else None
         self._patience = dict.fromkeys(self._open, _PATIENCE if survey.timed else _PATIENCE_UNTIMED)
         # Shapes learn from each other's trials, so each of several needs fewer of its own.
         self._patience_at_limit = max(_PATIENCE_AT_LIMIT, _PATIENCE // len(self._open))

@@ -2,7 +2,8 @@
 
     for k in range(0, K, BK):   ->   for k in tl.range(0, K, BK, num_stages=3):
 
-A launch's `num_stages` pipelines only the loads that feed a `tl.dot`; a loop's own pipelines them all. Always valid.
+A launch's `num_stages` pipelines only the loads that feed a `tl.dot`; a loop's own pipelines them all. Always valid,
+since `rewrite/unrolling.py` sees to it that an unrolled loop cannot stop before it starts.
 """
 
 from functools import partial

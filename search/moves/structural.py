@@ -14,6 +14,7 @@ from search.moves.move import Move, Promise
 from search.rewrite.lines import with_long_lines_broken, with_plain_lines
 from search.rewrite.respell import Respell
 from search.rewrite.rewrite import Rewrite
+from search.rewrite.unrolling import with_unrolled_loops_bounded
 from search.source.program import tree_of
 
 T = TypeVar("T", Loop, Value)
@@ -101,7 +102,7 @@ class _Rule:
                 if [name for name, value in action.arguments if value in choices.get(name, ())] != list(choices):
                     raise NotApplicable(f"{self.name} cannot take those arguments here")
                 edit, _ = self._edited(kernel, action, self._target(kernel, action))
-                return with_long_lines_broken(edit.finished(), source)
+                return with_long_lines_broken(with_unrolled_loops_bounded(edit.finished()), source)
             except (NotApplicable, SyntaxError, RecursionError) as refusal:
                 reason = str(refusal) if isinstance(refusal, NotApplicable) else _TOO_ODD
         raise NotApplicable(reason)

@@ -123,6 +123,7 @@ def test_a_draft_joins_the_users_kernel_and_the_export_keeps_the_users_module(tm
 def test_a_shape_at_the_memorys_limit_gets_no_draft(throughput, asked):
     task, shapes, requests = load_task("rmsnorm"), [(4096, 4096)], []
     survey = SimpleNamespace(timed_shapes=shapes, timed=True, card=typical_card("sm_90"), work=dict.fromkeys(shapes, 1))
+    survey.copied_bytes_per_s = 2960e9
 
     async def draft(*arguments):
         requests.append(arguments)

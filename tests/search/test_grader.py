@@ -1,7 +1,9 @@
+import ast
 import asyncio
 import gc
 import json
 import subprocess
+import threading
 import tracemalloc
 from random import Random
 
@@ -142,3 +144,14 @@ def test_a_timed_verdict_has_figures_that_compare_across_tasks():
     with library.Grader() as grader:
         verdict = grader.grade("rmsnorm", load_task("rmsnorm").seed)
     assert 0 < verdict.roofline <= 1 and verdict.speedup > 0
+
+
+def test_only_the_graders_own_thread_parses_and_a_callback_may_submit(grader, monkeypatch):
+    threads, parse, later, is_submitted = set(), ast.parse, [], threading.Event()
+    monkeypatch.setattr(
+        ast, "parse", lambda *args, **kwargs: threads.add(threading.get_ident()) or parse(*args, **kwargs)
+    )
+    first = grader.submit(RELU, edited(SEED, "tl.maximum(x, 0.0)", "x + 77"))
+    first.add_done_callback(lambda _: (later.append(grader.submit(RELU, "def run(:")), is_submitted.set()))
+    assert is_submitted.wait(60) and later[0].result().status is Status.COMPILE_ERROR
+    assert len(threads) == 1 and threading.get_ident() not in threads

@@ -9,9 +9,10 @@ from search.loop.schedule import Schedule
 from search.record.trial import Trial
 
 
-def fruitless_trials(shapes, throughput, latency_us=100):
+def fruitless_trials(shapes, throughput, latency_us=100, copied=2960e9):
     """How many trials follow the first leaders, if none of them gains."""
     survey = SimpleNamespace(timed_shapes=[(n,) for n in range(shapes)], timed=True, card=typical_card("sm_90"))
+    survey.copied_bytes_per_s = copied
     schedule, count = Schedule(survey, "GB/s"), 0
 
     def observe(shape, leader):
@@ -29,6 +30,10 @@ def fruitless_trials(shapes, throughput, latency_us=100):
 @pytest.mark.parametrize(("shapes", "slow", "at_the_limit"), [(1, 150, 150), (3, 450, 150), (5, 750, 200)])
 def test_shapes_at_the_memorys_limit_share_their_patience(shapes, slow, at_the_limit):
     assert (fruitless_trials(shapes, 2000), fruitless_trials(shapes, 3000)) == (slow, at_the_limit)
+
+
+def test_the_memorys_limit_is_what_this_card_was_seen_to_copy():
+    assert [fruitless_trials(3, 2800, copied=rate) for rate in (2800e9, 2960e9)] == [150, 450]
 
 
 def test_a_call_whose_data_stays_in_l2_is_not_held_to_the_memorys_limit():

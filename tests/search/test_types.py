@@ -1,5 +1,7 @@
 """Moves keep a kernel's arithmetic for every dtype and sign, and not only for those that it was tuned on."""
 
+import re
+
 import pytest
 import torch
 
@@ -168,3 +170,40 @@ def test_only_a_float32_accumulator_is_passed_to_a_product():
 @pytest.mark.gpu
 def test_a_split_product_leaves_float64_alone():
     assert torch.equal(*results([PRODUCT, moved(PRODUCT, "split_dot")], "", "cuda"))
+
+
+EMPTY_LOOP = f"""{HEAD}@triton.jit
+def tail_sums(x, out, n, BLOCK: tl.constexpr):
+    first = tl.program_id(0) * 64
+    total = tl.zeros([BLOCK], tl.float32)
+    for at in range(BOUNDS):
+        total += tl.load(x + at + tl.arange(0, BLOCK))
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+def run(x):
+    out = x.new_empty(8)
+    tail_sums[(8,)](x, out, x.shape[0] // 8, BLOCK=16)
+    return out
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_unrolled_loop_that_stops_before_it_starts_makes_no_turn(device):
+    """The interpreter unrolls nothing, so there the source has to show it."""
+    wanted = {
+        "first, n, BLOCK": "first, tl.maximum(n, first), BLOCK",
+        "n - first": "tl.maximum(n - first, 0)",
+        "n, first, -16": "n, tl.minimum(first, n), -16",
+        "0, n, BLOCK": "0, n, BLOCK",
+    }
+    seeds = [edited(EMPTY_LOOP, "BOUNDS", bounds) for bounds in wanted]
+    unrolled = [moved(seed, "unroll") for seed in seeds]
+    assert all(f"({bounds}, loop_unroll" in source for bounds, source in zip(wanted.values(), unrolled, strict=True))
+    found = results([*seeds, *unrolled], "def probe():\n    return run(torch.randn(1024))", device)
+    torch.testing.assert_close(found[len(seeds) :], found[: len(seeds)])
+
+
+def test_a_loop_that_was_unrolled_first_is_bounded_when_it_is_split():
+    source = moved(load_task("matmul").seed, "unroll split_k")
+    assert re.search(r"(?s)tl\.range\(skipped[^\n]*tl\.maximum\(tl\.minimum\(.*loop_unroll_factor", source), source
