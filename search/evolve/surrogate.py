@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.values.verdict import Shape
+from search.evolve.crowding import Crowding
 from search.evolve.population import Member, Structure
 from search.evolve.recombine import Changes, Share, open_sites
-from search.evolve.tilings import products_in
+from search.evolve.tilings import Products, products_in
+from search.ir.kernel import multiplying
 from search.moves.knob import effective, fits, neighbours
 from search.record.trial import Trial
 from search.sites.sites import TRITON_DEFAULTS, Site, Value
+from search.sites.sites import sites as sites_in
 from search.spaces.space import Space
 
 Setting = Mapping[str, Value]
@@ -103,11 +106,14 @@ def _changes(sites: Sequence[Site], random: Random, share: Share, space: Space) 
 
 
 def _strains(parent: Trial, sites: Sequence[Site], share: Share, space: Space, points: Sequence[_Point]) -> Array:
-    """How much worse than the parent's each point's products should do. All 0 without a product."""
+    """How much worse than the parent each point should do, from what is known of the hardware."""
+    plain = {at.kernel: at for at in parent.launches if at.kernel not in multiplying(parent.source)}
+    every = [*(at for at in sites_in(parent.source) if at.kind == "tile" and not at.choices), *sites]
+    models: list[Products | Crowding] = [*products_in(parent, sites, space.room)]
     total = np.zeros(len(points))
-    for products in products_in(parent, sites, space.room):
-        weight = max((share(site) for site in sites if site.kernel == products.name), default=0)
-        total += weight * (np.array([products.strain(at.setting) for at in points]) - products.strain(parent.knobs))
+    for model in models + [Crowding(launch, every) for launch in plain.values()]:
+        weight = max((share(site) for site in sites if site.kernel == model.name), default=0)
+        total += weight * (np.array([model.strain(at.setting) for at in points]) - model.strain(parent.knobs))
     return np.minimum(total, math.log(_WORST_RATIO))
 
 

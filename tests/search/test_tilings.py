@@ -9,7 +9,9 @@ import pytest
 from harness import Status, load_task
 from harness.values.verdict import Launch
 from search.evolve import SAMPLERS, Proposal
+from search.evolve.population import Member
 from search.evolve.recombine import open_sites
+from search.evolve.surrogate import Surrogate
 from search.evolve.tilings import products_in
 from search.ir.kernel import launched
 from search.moves import allowed
@@ -47,6 +49,12 @@ def offered(source, space=HOPPER):
 def test_a_plain_product_is_near_its_best_after_a_few_trials():
     recorded = load_recorded(Path(ROOT, "benchmarks/recorded/matmul.parquet"))
     assert statistics.median(trials_to_optimum(recorded, SAMPLERS["evolve"], at, in_flight=7) for at in range(3)) <= 7
+
+
+def test_the_forecast_first_gives_each_thread_a_fitting_share_of_a_tile():
+    parent, surrogate = Member(seed_trial(load_task("rmsnorm").seed), ()), Surrogate()
+    found = [parent.trial.knobs | surrogate.child(parent, Random(at), lambda site: 1, HOPPER) for at in range(10)]
+    assert sum(8 <= at["BLOCK"] / (32 * (at["num_warps"] or 4)) <= 64 for at in found) >= 9
 
 
 def test_guesses_fit_in_shared_memory_and_keep_the_card_busy():
