@@ -82,13 +82,13 @@ def _experts(folder: Path, file: Path) -> Iterator[Figure]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", help=f"Among {', '.join(_TRAINING)} and experts. Default: all.")
+    parser.add_argument("parts", nargs="*", help=f"Default: {', '.join(_TRAINING)} and experts. See training.py for more.")
     parser.add_argument("--vllm", type=Path, help="vLLM's fused_moe.py, which the part `experts` needs.")
     given, figures, gains = parser.parse_args(), list[Figure](), list[float]()
     for name in given.parts or (*_TRAINING, *["experts"] * bool(given.vllm)):
         folder = given.folder / name
         figures += _experts(folder, given.vllm) if name == "experts" else _training(folder, name, gains)
-    if len(gains) == len(_TRAINING):
+    if len(gains) >= len(_TRAINING):
         figures.append(Figure("Triton time, by geometric mean", statistics.geometric_mean(gains), 1.2))
     print(*figures, sep="\n")
     sys.exit(not all(figure.holds for figure in figures))

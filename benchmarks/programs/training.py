@@ -45,6 +45,11 @@ def llama() -> Step:
 
 
 def recurrence(name: str) -> Step:
+    """The package refuses the gated delta rule's backward pass on Hopper before Triton 3.7.1.
+
+    There `delta-forward` stands in for `delta`, beside `ungated`, which is the plain delta rule in both directions.
+    """
+    from fla.ops.delta_rule import chunk_delta_rule
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
     from fla.ops.gla import chunk_gla
 
@@ -52,18 +57,19 @@ def recurrence(name: str) -> Step:
         shape = (4, length, 16, 128) if ON_GPU else (1, length, 1, 32)
         q, k, v, g = (torch.randn(shape, device=DEVICE, dtype=DTYPE) for _ in range(4))
         g = torch.nn.functional.logsigmoid(g) / 16
-        inputs = [q, k, v, g] if name == "gla" else [q, k, v, g[..., 0].float(), g[..., 1].exp()]
-        inputs = [at.requires_grad_() for at in inputs]
-        operator = chunk_gla if name == "gla" else partial(chunk_gated_delta_rule, use_qk_l2norm_in_kernel=True)
+        gates = {"gla": [g], "ungated": [g[..., 1].exp()]}.get(name, [g[..., 0].float(), g[..., 1].exp()])
+        inputs = [at.requires_grad_(name != "delta-forward") for at in (q, k, v, *gates)]
+        rule = chunk_delta_rule if name == "ungated" else chunk_gated_delta_rule
+        operator = chunk_gla if name == "gla" else partial(rule, use_qk_l2norm_in_kernel=True)
         loss = operator(*inputs)[0].float().square().mean()
-        return loss, list(torch.autograd.grad(loss, inputs))
+        return loss, list(torch.autograd.grad(loss, inputs)) if loss.requires_grad else []
 
     return step
 
 
 PROGRAMS: dict[str, Callable[[], Step]] = {
     "llama": llama,
-    **{name: partial(recurrence, name) for name in ("gla", "delta")},
+    **{name: partial(recurrence, name) for name in ("gla", "delta", "delta-forward", "ungated")},
 }
 
 
