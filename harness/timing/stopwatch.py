@@ -1,5 +1,6 @@
 """One timed call: CUDA events, a cold L2, and no way for work to slip out of the interval."""
 
+import statistics
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -68,9 +69,10 @@ class Stopwatch:
     def copied_bytes_per_s(self) -> float:
         """Each card sustains its own share of what its pins could carry: 0.88 for an H100, and 0.86 for an H200."""
         source, patience = torch.empty_like(self._flush).random_(), self._patience
-        readings = [self.time(lambda: source, self._flush.copy_)[2] for _ in range(_CALIBRATIONS)]
+        copy = torch.empty_like(source).copy_
+        readings = [self.time(lambda: source, copy)[2] for _ in range(_CALIBRATIONS)]
         self._patience = patience
-        return 2e6 * source.nbytes / min(readings)
+        return 2e6 * source.nbytes / statistics.median(readings)
 
     def honest_overrun_us(self, busy_us: float, calls: int = _CALIBRATIONS) -> float:
         """What the host alone adds just now, after a call that keeps its own stream busy for so long."""

@@ -21,7 +21,7 @@ from search.spaces.space import WHOLE, Space
 
 _RECOMBINE_WEIGHTS = {"crossover": 2.0, "resample": 1.0, "migrate": 2.0}
 _RESAMPLE_CHANCES = {"tile": 0.7, "num_warps": 0.7, "num_stages": 0.2, "hint": 0.2, "count": 0.4}
-_NEWCOMERS_SHARE = 0.3
+_NEWCOMERS_SHARE, _RIVALS_SHARE = 0.3, 0.5
 # Of the trials that set one parent's knobs. The rest are blind, and find what the forecast has ruled out too soon.
 _FORECAST_SHARE = 0.9
 _DRAWS = 8
@@ -104,11 +104,14 @@ class Evolution:
 
     def propose(self, shape: Shape) -> Proposal | None:
         random, population = self._random, self._populations[shape]
-        newcomer = population.newcomer(random) if random.random() < _NEWCOMERS_SHARE else None
+        luck = random.random()
+        owed = population.newcomer(random) if luck < _NEWCOMERS_SHARE else None
+        owed = population.rival() if luck > 1 - _RIVALS_SHARE else owed
         proposal = None
         for attempt in range(_DRAWS):
-            tuning = newcomer if attempt < _DRAWS // 2 else None
-            proposal = self._child(tuning or population.select(random), shape, sizes_only=bool(tuning)) or proposal
+            tuning = owed if attempt < _DRAWS // 2 else None
+            population.count_turn(parent := tuning or population.select(random))
+            proposal = self._child(parent, shape, sizes_only=bool(tuning)) or proposal
             if proposal and (key := hash((shape, proposal.source))) not in self._proposed:
                 self._proposed.add(key)
                 break

@@ -52,6 +52,22 @@ def test_evolution_finds_the_floor_and_records_lineage():
     assert any(trial.move == "crossover" and len(trial.parents) == 2 for trials in runs for trial in trials)
 
 
+@pytest.mark.parametrize(("slower", "least", "most"), [(1.08, 0.2, 0.5), (2.5, 0, 0)])
+def test_a_leader_that_has_stalled_shares_its_trials_with_a_near_rival(slower, least, most):
+    sampler, rival = SAMPLERS["evolve"](Random(0), allowed(structural=False)), SEED.replace("BLOCK", "TILE")
+    proposal, is_rivals = Proposal(SEED, SHAPE, "seed"), []
+    for number in range(100):
+        # It comes once the leader's relatives fill the population.
+        proposal = Proposal(rival, SHAPE, "seed") if number == 12 else proposal
+        is_rivals.append("TILE" in proposal.source)
+        latency, knobs = slower if is_rivals[-1] else 1, knob_values(proposal.source)
+        trial = Trial(number, **vars(proposal), khash="", status=Status.OK, latency_us=latency, knobs=knobs)
+        sampler.observe(replace(trial, leader=not number))
+        proposal = sampler.propose(SHAPE)
+    assert not any(is_rivals[13:18])
+    assert least <= sum(is_rivals[30:]) / 70 <= most
+
+
 def tiled(tile, latency=10):
     source = with_knobs(SEED, {"BLOCK": tile})
     made = vars(Proposal(source, SHAPE, "tile"))
