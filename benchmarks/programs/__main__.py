@@ -82,7 +82,9 @@ def _experts(folder: Path, file: Path) -> Iterator[Figure]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", help=f"Default: {', '.join(_TRAINING)} and experts. See training.py for more.")
+    parser.add_argument(
+        "parts", nargs="*", help=f"Default: {', '.join(_TRAINING)} and experts. See training.py for more."
+    )
     parser.add_argument("--vllm", type=Path, help="vLLM's fused_moe.py, which the part `experts` needs.")
     given, figures, gains = parser.parse_args(), list[Figure](), list[float]()
     for name in given.parts or (*_TRAINING, *["experts"] * bool(given.vllm)):

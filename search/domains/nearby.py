@@ -9,7 +9,7 @@ from dataclasses import replace
 from harness.task import Survey
 from harness.values.verdict import Shape
 from search.domains.examiner import Examiner, Sketch, resized
-from search.domains.relax import is_traceable, relaxed, without_fallbacks
+from search.domains.relax import is_traceable, relaxed, without_assertions, without_fallbacks
 from search.export.domain import Route
 from search.record.trial import Trial
 from search.source.program import Program
@@ -81,7 +81,7 @@ async def sketch_for(examiner: Examiner, trial: Trial, shapes: Sequence[Shape]) 
     source, ours = trial.source, await examiner.traces(trial.source, shapes)
     can_test = examiner.is_timed or examiner.stand_ins.exist
     if can_test and not examiner.known[examiner.like].drawn and len(ours) == len(await examiner.signatures(shapes)):
-        source = without_fallbacks(source, ours)
+        source = without_assertions(without_fallbacks(source, ours))
     forms = [source]
     if len(shapes) > 1 and can_test:
         forms.insert(0, relaxed(source, ours, await examiner.traces(examiner.baseline, shapes), examiner.seed))
@@ -159,6 +159,9 @@ async def _along(examiner: Examiner, sketch: Sketch, axis: int, low: int, high: 
         step *= 2
         if size % step or (step == 2 and not (await passes(min(2 * size, high)) or await passes(max(size // 2, low)))):
             return [size]
+    # The sizes below are odd multiples too, and the domain would hold the even ones untested.
+    if size % (2 * step) and not (await passes(size + step) or await passes(size - step)):
+        return [size]
     marks = [at for at in thresholds(examiner.seed, low, high) if at % step == 0]
     tested = [size, *nearest]
     for end in (low, high):

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
+from harness.values.draft import MARK
 from harness.values.probe import Trace
 from harness.values.verdict import Shape
 from search.domains.examiner import variants
@@ -31,7 +32,10 @@ Traces = Mapping[Shape, Trace]
 _TRACEABLE = {
     *("bit_length", "min", "max", "int", "cdiv", "next_power_of_2"),
     *("shape", "size", "stride", "numel", "dim", "is_contiguous", "contiguous", "element_size", "dtype", "t"),
+    *("empty", "empty_like", "device", "float32", "float16", "bfloat16", "int32", "int64"),
 }
+# A test without these holds between any sizes at which it holds.
+_UNSTEADY = (ast.Sub, ast.USub, ast.Mod, ast.FloorDiv, ast.Div, ast.Pow, ast.NotEq, ast.Not, ast.Or)
 
 
 def relaxed(source: str, ours: Traces, seeds: Traces, seed: str) -> str:
@@ -71,6 +75,20 @@ def without_fallbacks(source: str, traces: Traces) -> str:
         if held and all(_follows_from_sizes(kernel, number) for number in signs):
             with suppress(NotApplicable):
                 edit.replace(guard.node, edit.block(guard.node.body))
+    return edit.result()
+
+
+def without_assertions(source: str) -> str:
+    """A draft asserts its sizes and layouts on every call. It must have taken the calls at the domain's ends."""
+    program = Program(parse(source))
+    edit = Editor(program, Text(source))
+    for function in program.tree.body:
+        if isinstance(function, ast.FunctionDef) and (ast.get_docstring(function) or "").startswith(MARK):
+            for statement in function.body:
+                if isinstance(statement, ast.Assert) and not any(
+                    isinstance(node, _UNSTEADY) for node in ast.walk(statement)
+                ):
+                    edit.remove(statement)
     return edit.result()
 
 

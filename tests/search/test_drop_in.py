@@ -94,6 +94,49 @@ def test_a_smaller_tile_serves_other_batches_and_no_wider_rows(on_examples, devi
 
 
 @pytest.mark.slow
+def test_a_winner_that_takes_only_odd_sizes_gets_no_even_one(on_examples):
+    launch = next(line for line in PREFIXES.split("\n") if "](" in line)
+    winner = edited(PREFIXES, launch, f"    assert len(x) % 2\n{launch}", "1024", "256")
+    outcome = exported(on_examples(PREFIXES, (torch.randn(13, 200),)), "cpu", PREFIXES, winner)
+    body = "return [(*served(run, x), x.cumsum(1)) for x in (torch.randn(rows, 200) for rows in (13, 14))]"
+    calls = called(outcome, "cpu", body)
+    assert [(is_right(got, expected), is_served) for got, is_served, expected in calls] == [(True, True), (True, False)]
+
+
+DRAFTED = (
+    SEED.partition("def run")[0]
+    + '''def drafted(x, w):
+    """Drafted by Inductor."""
+    assert x.is_contiguous()
+    assert x.shape[1]*x.shape[0] <= 2147483647
+    assert x.shape[1] % 3 != 0
+    device = x.device
+    buf0 = torch.empty((x.shape[0], x.shape[1]), dtype=torch.bfloat16, device=device)
+    rmsnorm_kernel[(x.shape[0],)](x, w, buf0, x.shape[1], 1e-6, 256)
+    return buf0
+
+
+def run(x, w):
+    return drafted(x, w)
+'''
+)
+
+
+@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.slow), DEVICES[1]])
+def test_a_drafted_winner_asserts_only_what_its_domain_leaves_open_and_serves_compiled_calls(device):
+    task = load_task("rmsnorm").at([parse_range("4096x256" if device == "cuda" else "12x256")])
+    outcome = exported(task, device, SEED, DRAFTED)
+    assert [line.strip() for line in outcome.source.split("\n") if "assert" in line] == ["assert x.shape[1] % 3 != 0"]
+    assert "not under torch.compile" not in outcome.domains[-1]
+    body = """
+torch.set_default_device(None)
+x, w = (torch.randn(shape, device="cuda").bfloat16() for shape in ((4099, 256), (256,)))
+return torch.equal(torch.compile(run, dynamic=True, fullgraph=True)(x, w), run(x, w)), served(run, x, w)[1]
+"""
+    assert device == "cpu" or called(outcome, device, body) == (True, True)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_winner_that_needs_whole_tiles_of_a_length_neither_leads_nor_is_exported(on_examples, device):
     task = on_examples(LENGTHS, (torch.randn(6, 128), torch.full((6,), 128, dtype=torch.int32)))
