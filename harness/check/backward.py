@@ -1,7 +1,7 @@
 """A file that defines a backward pass must give the reference's gradients, where it gives any."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from harness.check.memory import Arguments, Inputs
 from harness.check.oracle import leaves
 from harness.check.problem import Problem
 from harness.hooks.internals import TAP
-from harness.values.leniency import BACKWARD
+from harness.values.leniency import BACKWARD, INPLACE
 from harness.values.verdict import Refusal, Shape, Status, shape_name
 
 Gradients = dict[str, torch.Tensor]
@@ -34,8 +34,7 @@ _NUDGE = 2.0**-18
 
 
 def has_backward(problem: Problem, candidate: Candidate) -> bool:
-    """One that can be checked: autograd refuses work in place on its sources."""
-    return problem.has_torch_reference and not problem.inplace and bool(_DEFINES.search(candidate.source))
+    return problem.has_torch_reference and bool(_DEFINES.search(candidate.source))
 
 
 class Backward:
@@ -86,8 +85,7 @@ class Backward:
         }
         TAP.enclose = self._launching
         try:
-            with torch.enable_grad():
-                outputs = leaves(candidate.function(*given))
+            outputs = self._outputs(lambda own: candidate.function(*own), given)
         finally:
             TAP.enclose = None
         for at, output in enumerate(outputs):
@@ -99,6 +97,17 @@ class Backward:
         found = self._gradients(outputs, sources)
         incomplete = {id(node.variable) for node in _reached(self._cut) if hasattr(node, "variable")}
         return {name: gradient for name, gradient in found.items() if id(sources[name]) not in incomplete}
+
+    def _outputs(self, function: Callable[[Inputs], Any], given: Inputs) -> list[Any]:
+        """The arguments that autograd saw it change, then what it returns. It may change only copies of sources."""
+        inplace = self._problem.inplace
+        written = range(len(given)) if INPLACE in self._problem.leniency.waived else inplace
+        with torch.enable_grad():
+            own = tuple(x.clone() if at in written and torch.is_tensor(x) else x for at, x in enumerate(given))
+            before = {at: own[at].grad_fn for at in inplace}
+            returned = function(own)
+        changed = [own[at] if own[at].grad_fn is not node else None for at, node in before.items()]
+        return changed + leaves(returned)
 
     @contextmanager
     def _launching(self, arguments: list[Any]) -> Iterator[None]:
@@ -134,9 +143,7 @@ class Backward:
                 if isinstance(problem.adapter, ModelTask):
                     sources |= dict(problem.adapter.model_for(given).named_parameters())
                 problem.reset()
-                with torch.enable_grad():
-                    outputs = leaves(problem.reference(given))
-                return self._gradients(outputs, sources)
+                return self._gradients(self._outputs(problem.reference, given), sources)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
