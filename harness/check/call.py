@@ -9,7 +9,6 @@ from harness.check.guard import Guard
 from harness.check.memory import Arguments, Inputs
 from harness.check.official import official_objection
 from harness.check.oracle import Case
-from harness.values.leniency import ORDINARY
 from harness.values.verdict import OWN_CHECK, Refusal, Status
 
 
@@ -29,9 +28,8 @@ def checked_call(candidate: Candidate, case: Case, buffers: Arguments) -> Call:
         if case.problem.is_random:
             cause += "; the reference draws random numbers, which only the same calls of torch can repeat"
         raise Refusal(Status.WRONG, f"{case.where}: {problem}{cause}")
-    is_published = case.problem.task.published and case.kind == ORDINARY
-    if is_published and (
-        why := official_objection(case.problem, case.shape, case.inputs, call.returned, call.arguments)
+    if case.is_official and (
+        why := official_objection(case.problem, case.shape, case.inputs, call.returned, call.arguments, case.answer)
     ):
         raise Refusal(Status.WRONG, f"{case.where}: it is within khone's limits, but {OWN_CHECK}: {why}")
     return call

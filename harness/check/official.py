@@ -8,12 +8,16 @@ from harness.check.problem import Problem
 from harness.values.verdict import Refusal, Shape, shape_name
 
 
-def official_objection(problem: Problem, shape: Shape, inputs: Inputs, returned: Any, arguments: Inputs) -> str:
+def official_objection(
+    problem: Problem, shape: Shape, inputs: Inputs, returned: Any, arguments: Inputs, answer: tuple[Any, list[Any]]
+) -> str:
+    """The `answer` is as `Problem.solve` gives it."""
+
     def results(value: Any, changed: list[Any]) -> Any:
         return tuple(changed) if problem.inplace else problem.outputs(value)
 
     got = results(returned, [arguments[at] for at in problem.inplace])
-    return problem.official(got, lambda: results(*problem.solve(inputs)), inputs, shape)
+    return problem.official(got, results(*answer), inputs, shape)
 
 
 def official_verdict(problem: Problem, candidate: Candidate) -> str:
@@ -27,6 +31,8 @@ def official_verdict(problem: Problem, candidate: Candidate) -> str:
             if refusal.retire:
                 raise
             return refusal.verdict.reason
-        if objection := official_objection(problem, shape, inputs, returned, arguments):
+        with problem.running(f"running the reference on {where}"):
+            answer = problem.solve(inputs)
+        if objection := official_objection(problem, shape, inputs, returned, arguments, answer):
             return f"{where}: {objection}"
     return ""

@@ -54,6 +54,8 @@ class Case:
         On a `timed` case a candidate runs under torch's defaults.
         """
         self.problem, self.shape, self.kind, self.is_timed = problem, shape, kind, timed
+        self.is_official = problem.has_official and kind == ORDINARY
+        """Whether a published benchmark's own check applies too."""
         self._rooms: dict[tuple[Precision, ...], dict[int, Room]] = {(): {}}
         self.where = f"shape {shape_name(shape)}, {kind} inputs"
         self._seed, self._is_huge = secret_seed(), problem.is_huge(shape)
@@ -80,7 +82,7 @@ class Case:
             inputs = self.inputs
             returned, changed = self._solve(inputs)
             self._is_sequence = isinstance(returned, tuple | list | dict)
-            self._expected = returned if self.problem.has_comparison else ()
+            self.answer = (returned, changed) if self.problem.has_comparison or self.is_official else ((), [])
             native = leaves(returned) + changed
             precise = (self.problem.widens(self.shape) and self._precise(lambda x: x)) or native
             targets = [self._target(inputs, *pair) for pair in zip(native, precise, strict=True)]
@@ -90,7 +92,7 @@ class Case:
             self.is_finite = self.kind == ORDINARY or all(map(_same_infinities, native, precise))
             # Freed memory is handed to the candidate next, and must not hold the answer.
             held = [target.values for target in targets if isinstance(target, Target)]
-            poison(native, spare=(inputs, held, self._expected))
+            poison(native, spare=(inputs, held, self.answer))
             if precise is native and not self._is_huge:
                 self._allow_for_noise(targets)
             return targets
@@ -154,7 +156,7 @@ class Case:
             if problem := self._misfit(index, got) or ("" if is_tasks_own else self._mismatch(index, got, limit)):
                 other = self._as_picked(results)
                 return other.mismatch(returned, arguments, limit) if other else f"{labels[index]}: {problem}"
-        return self.problem.objection(returned, self._expected, self.inputs) if self.problem.has_comparison else ""
+        return self.problem.objection(returned, self.answer[0], self.inputs) if self.problem.has_comparison else ""
 
     def _as_picked(self, results: list[Any]) -> "Case | None":
         """This case, with the reference breaking ties and ordering an unsorted top-k as these results validly do."""
@@ -306,7 +308,7 @@ class Case:
         held = [
             part for t in self.targets if isinstance(t, Target) for part in (t.values, *([] if t.exact else [t.scale]))
         ]
-        return held + [value for value in leaves((self._held, self._expected)) if isinstance(value, torch.Tensor)]
+        return held + [value for value in leaves((self._held, self.answer)) if isinstance(value, torch.Tensor)]
 
 
 def _head(tensor: torch.Tensor) -> torch.Tensor:

@@ -61,7 +61,7 @@ class Problem:
             self.inplace = self.adapter.inplace if self.adapter else task.inplace
             self._module: Any = self.adapter or module
             self._compare = vars(module).get("compare")
-            self.has_comparison = callable(self._compare)
+            self.has_comparison, self.has_official = callable(self._compare), bool(task.published)
             self._accepts = None if self.adapter else vars(module).get("accepts")
             for name in ("GRADER_SHAPES", "CHECK_SHAPES", "make_inputs", "reference", "canonical_work"):
                 if not (self.adapter or hasattr(module, name)):
@@ -217,7 +217,7 @@ class Problem:
         """A benchmark may let the same outputs be returned in several ways."""
         return getattr(self._module, "outputs", lambda same: same)(returned) if self.task.published else returned
 
-    def official(self, got: Any, expected: Callable[[], Any], inputs: Inputs, shape: Shape) -> str:
+    def official(self, got: Any, expected: Any, inputs: Inputs, shape: Shape) -> str:
         """What a benchmark's own check has against a result, or nothing."""
         with self.running("running the benchmark's own check"), pretending(self.device):
             try:

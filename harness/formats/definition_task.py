@@ -118,8 +118,8 @@ def outputs(returned: _Any) -> _Any:
 
 
 def official(got: _Any, expected: _Any, inputs: tuple[_Any, ...], shape: tuple[int, ...]) -> str:
-    """What the benchmark's own rule has against a result. `expected` is a function that gives the reference's."""
-    ours, theirs = (at if isinstance(at, tuple) else (at,) for at in (got, expected()))
+    """What the benchmark's own rule has against a result. `expected` is the reference's."""
+    ours, theirs = (at if isinstance(at, tuple) else (at,) for at in (got, expected))
     if len(ours) != len(theirs) or any(at is None for at in ours):
         return "it does not give the definition's outputs"
     for name, value, right in zip(PUBLISHED["outputs"], ours, theirs, strict=False):
