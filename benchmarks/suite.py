@@ -23,7 +23,8 @@ from benchmarks.peers.specialists import SPECIALISTS, Call
 from benchmarks.tasks import CLASSICS
 from harness import Task, load_task
 from harness.candidate.watch import tensors_in
-from harness.suite.roofline import named_peak
+from harness.hooks.internals import device_card
+from harness.suite.roofline import Peak
 from harness.task import built_in_tasks
 from harness.values.verdict import Shape, shape_name
 
@@ -79,6 +80,8 @@ def _is_near(got: torch.Tensor, expected: torch.Tensor) -> bool:
 
 def main(tasks: list[Task], seconds: int, scratch: Path) -> None:
     print(f"| task | shape | {' | '.join(_COLUMNS)} | roofline | trials |\n|{' --- |' * (len(_COLUMNS) + 4)}")
+    card = device_card()
+    peak = Peak(card.name, card.flops_per_s / 1e12, card.bytes_per_s / 1e9)
     for task in tasks:
         folder, work = scratch / task.name, import_file(Path(task.path)).canonical_work
         try:
@@ -92,7 +95,7 @@ def main(tasks: list[Task], seconds: int, scratch: Path) -> None:
             times = interleaved_us(calls_for(task, shape, folder), rounds=3, replayed=task.cuda_graph)
             cells = [f"{times[name]:,.0f}" if name in times else "" for name in _COLUMNS]
             cells[-1] += cells[-1] and f", {SPECIALISTS[task.name][0]}"
-            cells += [f"{named_peak('H100').roofline_us(task, work(*shape)):,.0f}", str(summary["trials"])]
+            cells += [f"{peak.roofline_us(task, work(*shape)):,.0f}", str(summary["trials"])]
             print(f"| {task.name} | {shape_name(shape)} | {' | '.join(cells)} |", flush=True)
             torch.cuda.empty_cache()
 

@@ -20,6 +20,11 @@ from search.offline.summary import seed_and_best_us
 _MOST_POINTS = 600
 _KNOBS_SHOWN = 4
 _WINNER, _TRIAL, _FAILED = "#c2410c", "#64748b", "#cbd5e1"
+_BASELINES = (
+    ("eager", "torch eager", "#2563eb"),
+    ("compiled", "torch.compile", "#16a34a"),
+    ("ceiling", "ceiling", "black"),
+)
 _STYLE: Any = {
     # Names come from the user's file, and a dollar sign in one is not mathematics.
     **{"text.parse_math": False, "svg.fonttype": "none", "font.size": 9, "legend.frameon": False},
@@ -87,7 +92,7 @@ def _progress(axes: Axes, run: Run, shape: str) -> None:
     steps = [*times[leaders], times[-1]], [*scores[leaders], scores[leaders[-1]]]
     axes.step(*steps, where="post", color=_WINNER, lw=2, label="best so far")
     axes.axhline(scores[leaders[0]], color=_TRIAL, lw=1, ls=":", label="seed")
-    for key, name, colour in (("eager", "torch eager", "#2563eb"), ("ceiling", "ceiling", "black")):
+    for key, name, colour in _BASELINES:
         if figures := run.standing(shape).get(key):
             axes.axhline(figures["throughput"], color=colour, lw=1, ls="--", label=name)
     work, card = run.manifest.get("work", {}).get(shape), run.manifest.get("card")
