@@ -94,10 +94,11 @@ TAP = Tap()
 
 
 def preload() -> None:
-    """Hash Triton's own files and ask ptxas for its version; both are part of every cache key."""
-    cache.triton_key()
-    compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
     repairs.repair_if_interpreting()
+    if not triton.knobs.runtime.interpret:
+        # Hash Triton's own files and ask ptxas for its version; both are part of every cache key.
+        cache.triton_key()
+        compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
 
 
 def device_card() -> Card:

@@ -1,5 +1,6 @@
 """Observes launches on Triton's interpreter, as `internals` does on a GPU and in the compiler."""
 
+import gc
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -51,13 +52,41 @@ def tap_interpreter() -> None:
 
     JITFunction.run = compiled_only
     InterpretedFunction.run, GridExecutor.__init__ = run, find_constants
-    # Most of the interpreter's time goes on patching the language again for each helper that a kernel calls, and on
-    # overflow checks whose results it ignores.
+    # Most of the interpreter's time goes on patching the language again for each helper that a kernel calls, on
+    # overflow checks whose results it ignores, and on the collector.
     InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
     interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
+    gc.set_threshold(20_000)
     builder = type(interpreter_builder)
     builder.create_dot = _reporting(builder.create_dot, _of_product)
     builder.cast_impl = _reporting(builder.cast_impl, _of_cast)
+    _remember_types()
+
+
+def _remember_types() -> None:
+    """Half of what time is left goes on working out the same few types and shapes again for every operation."""
+    make_type, make_tensor = tl.block_type.__init__, tl.tensor.__init__
+    types: dict[tuple[object, ...], dict[str, Any]] = {}
+    tensors: dict[str, dict[str, Any]] = {}
+
+    def block_type(self: Any, element_ty: Any, shape: Any) -> None:
+        # Any other size is a constant to unwrap, or an error for Triton to explain.
+        key = (element_ty.name, *[at if type(at) is int else None for at in shape])
+        if known := types.get(key):
+            vars(self).update(known)
+        else:
+            make_type(self, element_ty, shape)
+            if None not in key:
+                types[key] = dict(vars(self))
+
+    def tensor(self: Any, handle: Any, type: Any) -> None:
+        if known := tensors.get(type.name):
+            vars(self).update(known, handle=handle)
+        else:
+            make_tensor(self, handle, type)
+            tensors[type.name] = vars(self) | {"handle": None}
+
+    tl.block_type.__init__, tl.tensor.__init__ = block_type, tensor
 
 
 def _reporting(method: Callable[..., Any], precision_of: Callable[..., Precision | None]) -> Callable[..., Any]:

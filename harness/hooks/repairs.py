@@ -40,6 +40,12 @@ def repair_interpreter() -> None:
         interpreter.ReduceOps.sum,
     )
     bfloat16 = np.dtype(ml_dtypes.bfloat16)
+    dtypes = {"bf16": bfloat16}
+
+    def stored_as(kind: Any) -> Any:
+        if (name := kind.scalar.name) not in dtypes:
+            dtypes[name] = numpy_dtype(kind)
+        return dtypes[name]
 
     def index_scalars(tensor: Any, scope: Any) -> None:
         patch_tensor(tensor, scope)
@@ -86,7 +92,7 @@ def repair_interpreter() -> None:
     native = interpreter._interpreter
     moves = {"load": load, "store": lambda pointers, values, mask: native.store(pointers, bits(values), mask)}
     interpreter._interpreter = SimpleNamespace(**vars(native) | moves)
-    interpreter._get_np_dtype = lambda kind: bfloat16 if kind.scalar == tl.bfloat16 else numpy_dtype(kind)
+    interpreter._get_np_dtype = stored_as
     interpreter._patch_lang_tensor = index_scalars
     interpreter.ReduceOps.sum = tree_sum
     builder.get_bf16 = lambda self, value: handle(np.array([value], dtype=bfloat16), tl.bfloat16)

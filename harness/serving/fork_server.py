@@ -48,6 +48,8 @@ def _preload(scratch: str) -> None:
 
     watcher = threading.Thread(target=follow_parent, daemon=True)
     watcher.start()
+    # The imports make no garbage, and collecting would add a tenth to their time.
+    gc.disable()
     from harness.serving import serve
 
     serve.preload()
@@ -55,6 +57,7 @@ def _preload(scratch: str) -> None:
     watcher.join()
     # Frozen objects are left alone by the collector, so their pages stay shared with the workers.
     gc.freeze()
+    gc.enable()
 
 
 def _fork(role: str, seat: Seat, channel: socket.socket, others: list[socket.socket]) -> int:

@@ -57,6 +57,7 @@ def test_bad_arguments_raise(grader):
             grader.grade(source=SEED, **arguments)
 
 
+@pytest.mark.slow
 def test_a_batch_answers_every_line_and_keeps_a_trace(tmp_path):
     lines = ["\ufeff" + line("a", SEED), "\n", "{oops\n", line(2, WRONG), line("c", 3), line("d", SEED, task="nothing")]
     lines += [line("e", SOLUTION, task=None, problem=PROBLEM), line("f", "def run(:").rstrip()]

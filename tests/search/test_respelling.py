@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from search.moves import MOVES, replay
+from tests.mutants import is_short
 from tests.respell import CHANGES, respelled
 from tests.search.test_host_moves import SOURCES as WITH_HOST_WORK
 from tests.search.test_plain_pointers import SOURCES as BLOCK_POINTERS
@@ -24,7 +25,9 @@ def actions_of(source):
     }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name", [at if is_short(SOURCE.get(at, "")) else pytest.param(at, marks=pytest.mark.slow) for at in PROGRAMS]
+)
 def test_a_respelled_kernel_gets_the_same_actions(name):
     source = PROGRAMS[name] if isinstance(PROGRAMS[name], str) else moved(*PROGRAMS[name])
     wanted = actions_of(source)

@@ -41,6 +41,7 @@ def finished(tmp_path_factory):
     return folder, run
 
 
+@pytest.mark.slow
 def test_a_run_without_a_gpu_ranks_by_estimate(finished):
     folder, run = finished
     summary = json.loads(run.stdout)
@@ -53,6 +54,7 @@ def test_a_run_without_a_gpu_ranks_by_estimate(finished):
     assert_study_agrees(folder)
 
 
+@pytest.mark.slow
 def test_rows_hold_their_lineage_and_facts(finished):
     trace = rows(finished[0])
     assert [row["trial"] for row in trace] == list(range(40))
@@ -63,6 +65,7 @@ def test_rows_hold_their_lineage_and_facts(finished):
     assert all(row["registers"] and row["binary_hash"] for row in trace if row["status"] == "ok")
 
 
+@pytest.mark.slow
 def test_best_py_is_right_and_needs_no_khone(finished):
     best = (finished[0] / "best.py").read_text()
     imports = {line.split()[1].partition(".")[0] for line in best.splitlines() if line.startswith(("import", "from"))}
@@ -70,6 +73,7 @@ def test_best_py_is_right_and_needs_no_khone(finished):
     assert evaluate("rmsnorm", best, device="cpu").ok
 
 
+@pytest.mark.slow
 def test_the_dashboard_opens_the_journal(finished):
     dashboard = pytest.importorskip("optuna_dashboard")
     from optuna_dashboard._storage_url import get_storage
@@ -79,6 +83,7 @@ def test_the_dashboard_opens_the_journal(finished):
     assert len(json.loads(body)["trials"]) == sum(row["shape"] == "32768x4096" for row in rows(finished[0]))
 
 
+@pytest.mark.slow
 def test_resuming_with_other_inputs_is_refused(finished, tmp_path):
     folder, before = finished[0], rows(finished[0])
     (tmp_path / "other.py").write_text(edited(SEED, "1024", "512"))

@@ -101,7 +101,6 @@ def test_descriptors_in_a_tile_loop_compile_where_the_inner_loop_runs_once(moves
     assert asyncio.run(build()).binary_hash
 
 
-@cache
 def bases():
     return [
         *SOURCE.values(),
@@ -114,10 +113,16 @@ def bases():
     ]
 
 
+@cache
+def every_variant():
+    """A file at a time, so that each is analysed once."""
+    return [(move, base, at) for base in dict.fromkeys(bases()) for move in STRUCTURAL for at in move.variants(base)]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("move", STRUCTURAL, ids=lambda move: move.name)
 def test_a_move_is_tested_on_several_kernels_and_keeps_their_comments(move):
-    pairs = [(base, variant) for base in bases() for variant in move.variants(base)]
+    pairs = [(base, variant) for made_by, base, variant in every_variant() if made_by is move]
     assert len({base for base, _ in pairs}) >= (1 if move.name == "reuse_loads" else 2)
     for base, variant in pairs:
         assert set(re.findall(r"(?m)^ *(# .*)", base)) <= set(re.findall(r"# .*", variant))

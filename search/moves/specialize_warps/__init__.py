@@ -46,6 +46,8 @@ HOPPER = 90
 _ROWS_A_GROUP = 64
 _MOST_REPEATS = 4
 _LOADER_REGISTERS = {1: 40, 4: 88}
+# Each form costs a compile of seconds, so those that seldom win are left out.
+_COVERED = "another choice of overlap and stores covers this one"
 
 
 @structural(
@@ -58,6 +60,8 @@ _LOADER_REGISTERS = {1: 40, 4: 88}
 )
 def _SPECIALIZE_WARPS(edit: Rewrite, groups: int, overlap: int, stores: bool) -> None:
     kernel = edit.kernel
+    if not stores and (overlap == 2 or groups == 1):
+        raise NotApplicable(_COVERED)
     if not any(kernel.values("dot", within=loop) for loop in kernel.function.loops):
         raise NotApplicable("no loop feeds a tl.dot")
     rewritable(kernel)
@@ -74,11 +78,8 @@ def _SPECIALIZE_WARPS(edit: Rewrite, groups: int, overlap: int, stores: bool) ->
         raise NotApplicable("no operand in a loop is a box or has rows that can be copied 16 bytes at a time")
     loader, least = Loader(entry), _least_tiles(kernel, groups)
     loading = loader.written()
-    # Each form costs a compile of seconds, so those that seldom win are left out.
-    if group.overlap != overlap or (
-        not stores and (overlap == 2 or not Group(entry, stores=True).stores or groups == 1)
-    ):
-        raise NotApplicable("another choice of overlap and stores covers this one")
+    if group.overlap != overlap or not (stores or Group(entry, stores=True).stores):
+        raise NotApplicable(_COVERED)
     _replace_kernel(edit, entry, computing, loading, loader.warps)
     _launch(edit, entry)
     edit.finally_(partial(_with_tiles, kernel=kernel.name, least=least))
