@@ -80,6 +80,8 @@ BRANCHED = edited(
     mask = (rows""",
     *("= 64, 64, 32", "= 128, 64, 32"),
 )
+# An operand takes its type from a tile that is computed, which the launched function never has.
+SCALED = edited(MATMUL, "acc += tl.dot(a, b)", "b = b + b\n        acc += tl.dot(a.to(b.dtype), b)")
 CENTRED = edited(MATMUL, "    mask = (rows", "    acc -= tl.max(acc, 0)[None, :] * 1e-4\n    mask = (rows")
 _SQUARE, _HEADS = ((264, 72, 200), (4096, 4104, 1000), (8, 8, 8)), ((1, 2, 200, 32), (3, 16, 2000, 128), (1, 1, 1, 16))
 CASES = {
@@ -87,6 +89,7 @@ CASES = {
     "matmul, strided": Case("matmul", _SQUARE, (STYLES / "matmul/strided.py").read_text()),
     "matmul, turned and cast": Case("matmul", _SQUARE, TURNED),
     "matmul, columns reduced": Case("matmul", _SQUARE, CENTRED),
+    "matmul, scaled": Case("matmul", _SQUARE, SCALED),
     "matmul, branched": Case("matmul", _SQUARE, BRANCHED),
     "matmul, descriptors": Case("matmul", _SQUARE, moves="persistent descriptors"),
     "attention": Case("attention", _HEADS),

@@ -68,7 +68,7 @@ def test_the_simulation_finds_a_missing_barrier(old, new, symptom):
 @pytest.mark.slow
 @pytest.mark.internals
 def test_every_kind_of_copy_and_operand_compiles():
-    names = ["matmul, turned and cast", "experts", "fp8", "dequantised"]
+    names = ["matmul, turned and cast", "matmul, scaled", "experts", "fp8", "dequantised"]
     assert faults(results("compiled", *names), names) == {}
 
 

@@ -92,6 +92,8 @@ class Entry(Expressions):
         return self._constants[value]
 
     def text(self, value: Value, role: Role | None = None) -> str:
+        if value.rank:
+            self.refuse(value, "computes a tile that the buffers' sizes depend on")
         return self.name_of(value) or self.expression(value, role)
 
     def channel(self, transfer: Transfer, cut: int | None) -> Channel:

@@ -1,5 +1,8 @@
 """The partition that computes: the kernel's own statements on its share of the rows, and the products among them."""
 
+from contextlib import suppress
+
+from search.ir.errors import NotApplicable
 from search.ir.function import Loop
 from search.ir.legality import may_overlap
 from search.ir.operations import LOADS, WRITES
@@ -101,11 +104,14 @@ class Group(Reader):
     def _reserve(self, dot: Value, side: int, operand: Operand | None) -> None:
         """Shared memory for an operand that each group may have to write there itself."""
         entry, value = self.entry, dot.inputs[side]
-        is_typed = operand or value.op == "cast"
-        dtype = entry.text(self.kernel.table.make("attribute", value, data="dtype")) if is_typed else ""
+        dtype = ""
+        if operand or value.op == "cast":
+            # Where only a computed tile knows the type, there is room for the widest.
+            with suppress(NotApplicable):
+                dtype = entry.text(self.kernel.table.make("attribute", value, data="dtype"))
         factors = [bracket(entry.text(size), PRODUCT + 1) for size in value.shape or ()]
         factors += [f"{dtype}.itemsize" if dtype else "4", *[str(self.groups)] * (side == 1 and self.groups > 1)]
-        if operand:
+        if operand and dtype:
             tests = [f"{dtype} != {entry.text(operand.transfer.tensor)}.dtype.element_ty"] * (value.op == "cast")
             tests += [f"{dtype}.itemsize != 2"] * (operand.is_transposed != bool(side))
             factors.append(f"({' or '.join(tests)})")
