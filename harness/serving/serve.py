@@ -1,5 +1,6 @@
 """A worker's life: set up for its role, then answer requests until the driver goes."""
 
+import gc
 import importlib
 import os
 import signal
@@ -28,6 +29,10 @@ from harness.workers.wire import Reply, pack, receive
 
 class Helper:
     """Runs the driver's own pure functions, and never a candidate."""
+
+    def __init__(self) -> None:
+        # They make syntax trees by the thousand, and at the default rate collecting takes a third of the time.
+        gc.set_threshold(100_000)
 
     def apply(self, module: str, function: str, argument: object) -> object:
         return getattr(importlib.import_module(module), function)(argument)

@@ -185,6 +185,10 @@ def launched(source: str) -> tuple[Kernel, ...]:
         program, text = program_of(source), Text(source)
     except (SyntaxError, ValueError) as error:
         raise NotApplicable(f"the file does not parse: {error}") from error
+    return launched_by(program, text)
+
+
+def launched_by(program: Program, text: Text) -> tuple[Kernel, ...]:
     called = {launch.kernel for launch in program.launches}
     return tuple(Kernel(program, text, node) for node in program.tuned_kernels if node in called)
 

@@ -12,13 +12,13 @@ from harness.values.build import Build
 from search.evolve import Proposal, Sampler
 from search.evolve.openings import Openings
 from search.evolve.sampler import Forward, Impatient, Steerable
+from search.loop.fingerprint import fingerprint
 from search.loop.leaders import Leaders, with_verdict
 from search.loop.schedule import Schedule
 from search.loop.seen import Seen
 from search.record.recorder import Recorder
 from search.record.trial import Exchange, Trial
-from search.sites.fingerprint import fingerprint
-from search.spaces.limits import Limits, pipelines
+from search.spaces.limits import Limits, Pipeline
 from search.spaces.priors import element_bytes
 from search.spaces.space import WHOLE, Space
 
@@ -64,13 +64,12 @@ class Loop:
     async def attempt(self, proposal: Proposal, propose_s: float = 0.0, said: Exchange | None = None) -> Trial:
         """Take one candidate through every stage that it survives."""
         source, shape, record, limits = proposal.source, proposal.shape, self.recorder.record, self.limits
-        trial = replace(await self._hashed(proposal, said), propose_s=propose_s)
+        trial, loops = await self._read(proposal, said, propose_s)
 
         key = (shape, "khash", trial.khash)
         if proposal.generation and (original := await self.seen.original(key)) is not None:
             return record(replace(_duplicate(trial, original, "khash"), **self.seen.labels(original)))
         with self.seen.claim(key):
-            loops = await self.harness.aside(pipelines, source) if "dot" in source else ()
             seed = self.leaders.seeds.get(shape)
             if seed and (too_large := limits.before(limits.buffer_bytes(loops, trial.knobs, seed.launches))):
                 return record(with_verdict(trial, too_large))
@@ -148,13 +147,18 @@ class Loop:
         usual = max(2, self.harness.parallelism * 3 // 2)
         return usual + min(usual, self.leaders.challengers) * self.harness.survey.timed
 
-    async def _hashed(self, proposal: Proposal, said: Exchange | None) -> Trial:
-        digest, knobs, hash_s = await self.harness.aside(fingerprint, proposal.source)
+    async def _read(
+        self, proposal: Proposal, said: Exchange | None, propose_s: float = 0.0
+    ) -> tuple[Trial, tuple[Pipeline, ...]]:
+        digest, knobs, loops, hash_s = await self.harness.aside(fingerprint, proposal.source)
         given = vars(proposal) | (vars(said) if said else {})
-        return Trial(-1, **given, khash=digest, status=Status.OK, knobs=knobs, hash_s=hash_s)
+        return Trial(
+            -1, **given, khash=digest, status=Status.OK, knobs=knobs, propose_s=propose_s, hash_s=hash_s
+        ), loops
 
     async def _refuse(self, proposal: Proposal, said: Exchange | None, verdict: Verdict) -> Trial:
-        return self.recorder.record(with_verdict(await self._hashed(proposal, said), verdict))
+        trial, _ = await self._read(proposal, said)
+        return self.recorder.record(with_verdict(trial, verdict))
 
     def _launch(self, attempt: Coroutine[Any, Any, Trial]) -> asyncio.Task[Trial]:
         """It counts against the run's trials from now on."""

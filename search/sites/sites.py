@@ -54,9 +54,13 @@ class Site:
 def sites(source: str) -> tuple[Site, ...]:
     """Every site of a file; none if it does not parse."""
     try:
-        found = list(_Finder(program_of(source), Text(source)).find())
+        return sites_of(program_of(source), Text(source))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ()
+
+
+def sites_of(program: Program, text: Text) -> tuple[Site, ...]:
+    found = list(_Finder(program, text).find())
     names = Counter(site.name for site in found)
     used: Counter[str] = Counter()
     for index, site in enumerate(found):

@@ -1,7 +1,7 @@
 """What cannot fit on the card, or within a profile's limits, and so is not compiled or not timed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from harness import Status, Verdict
 from harness.values.build import Build
@@ -9,7 +9,7 @@ from harness.values.card import Card
 from harness.values.verdict import Launch
 from search.ir.errors import NotApplicable
 from search.ir.function import Loop
-from search.ir.kernel import Kernel, kernels
+from search.ir.kernel import Kernel
 from search.ir.operations import LOADS
 from search.ir.value import Value
 from search.sites.sites import TRITON_DEFAULTS
@@ -18,10 +18,11 @@ Pipeline = tuple[str, str, str, tuple[tuple[str, ...], ...]]
 """A kernel, a loop's stages, the rows of its first product, and the shape of each tile that it loads for a product."""
 
 
-def pipelines(source: str) -> tuple[Pipeline, ...]:
+def pipelines(kernels: Iterable[Kernel]) -> tuple[Pipeline, ...]:
+    plain = (kernel for kernel in kernels if not kernel.program.is_gluon(kernel.node))
     try:
-        return tuple(found for kernel in kernels(source) for loop in kernel.loops for found in _pipeline(kernel, loop))
-    except (NotApplicable, RecursionError, MemoryError):
+        return tuple(found for kernel in plain for loop in kernel.loops for found in _pipeline(kernel, loop))
+    except NotApplicable:
         return ()
 
 

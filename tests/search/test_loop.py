@@ -1,13 +1,17 @@
 """The loop in this process, fed by a script instead of a sampler."""
 
 import asyncio
+import gc
 
 import pytest
 
 from benchmarks import driver
 from harness import load_task
+from harness.workers.wire import HEADER, pack, unpack
 from search import load_trace
 from search.driver.driver import Driver, Options
+from search.loop.fingerprint import fingerprint
+from search.source.program import Program
 from tests.gallery.case import edited
 from tests.support import RELU, scripted_sampler
 
@@ -31,6 +35,16 @@ def test_both_kinds_of_duplicate_point_to_the_original_and_are_not_judged(tmp_pa
     _, rows = run_script(tmp_path, [renamed, staged, other_grid])
     found = [(row["status"], row["duplicate_by"], row["duplicate_of"], row["judge_s"] > 0) for row in rows]
     assert found == [("duplicate", "khash", 0, False), ("duplicate", "binary", 0, False), ("ok", None, None, True)]
+
+
+def test_a_fingerprint_can_leave_a_worker_and_keeps_no_analysis():
+    source = load_task("matmul").seed + "# never read before\n"
+    gc.collect()
+    before = sum(type(at) is Program for at in gc.get_objects())
+    _, knobs, pipelines, _ = unpack(pack(fingerprint(source))[HEADER.size :])
+    gc.collect()
+    assert sum(type(at) is Program for at in gc.get_objects()) == before
+    assert knobs["BLOCK_K"] == 32 and [kernel for kernel, *_ in pipelines] == ["matmul_kernel"]
 
 
 def test_failures_are_rows_and_the_run_goes_on(tmp_path):
