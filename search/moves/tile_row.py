@@ -90,10 +90,11 @@ def _row(kernel: Kernel) -> tuple[Value, str, Value]:
     is_row = len(found) == len(lengths) == 1 and found[0]["start"].literal == 0 and found[0]["end"].op == "parameter"
     if not is_row or not 0 < len(kernel.values(*REDUCTIONS)) <= _MOST_REDUCTIONS:
         raise NotApplicable("the kernel does not reduce one masked vector that covers a row")
-    tile = found[0]["end"]
-    if any(user.op in ("add", "sub", "mul", "truediv", "floordiv") for user in kernel.users(tile)):
+    tile, length = found[0]["end"], kernel.index.value(lengths.pop())
+    is_computed_with = any(user.op in ("add", "sub", "mul", "truediv", "floordiv") for user in kernel.users(tile))
+    if is_computed_with or tile in function.upstream([length]):
         raise NotApplicable(f"{tile.data.name} is more than the vector's length")
-    return found[0], tile.data.name, kernel.index.value(lengths.pop())
+    return found[0], tile.data.name, length
 
 
 def _require_replayable(kernel: Kernel) -> None:

@@ -50,6 +50,8 @@ def WHOLE_ROW(edit: Rewrite, row: Row) -> None:
     tile, length = tail.size.atom.data.name, kernel.index.value(tail.limit)
     if kernel.values("dot"):
         raise NotApplicable("a whole row of a tl.dot's operand would not fit in shared memory")
+    if tail.size.atom in function.upstream([length]):
+        raise NotApplicable(f"{tile} also sets the row's length")
     if any(other.covers for other in tiles(kernel) if other.name == tile):
         raise NotApplicable(f"{tile} already has to cover an axis")
     if any(user.op == "mul" and kernel.follows(user, "program_id") for user in kernel.users(tail.size.atom)):

@@ -132,6 +132,12 @@ def test_the_partitions_keep_the_authors_names_and_comments():
     assert ("kv_head = head // group_size" in loading, "m_i" in loading, "kv_head" in computing) == (True, False, False)
 
 
+def test_the_author_may_have_a_group_of_their_own():
+    source = specialised(MATMUL.replace("BLOCK_K", "GROUP"), groups=2)
+    (names,) = re.findall(r"def matmul_compute\(([^)]*)\)", source)
+    assert re.findall(r"GROUP2?\b", names)[:2] == ["GROUP2", "GROUP"]
+
+
 def test_tiles_stages_registers_persistence_and_order_are_knobs():
     source = specialised(MATMUL)
     wanted = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 32, "num_stages": 4, "LOADER_REGISTERS": 40, "TILE_GROUP": 8}

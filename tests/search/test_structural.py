@@ -240,6 +240,8 @@ def test_the_compiled_code_shows_the_move(name, moves, flag, before, after):
         ("rmsnorm/aliases", "reuse_loads", (", n > j, 0))", ", n > j + 1, 0))", "n > j, 1.0", "j < 3, 1.0"), "nothing"),
         ("kv_gather", "hoist", ("values = ", "tl.load(out_ptr)\n        values = "), "no loop"),
         ("softmax", "tile_row", ("tl.sum(numerator", "tl.cumsum(numerator"), "a tile at a time"),
+        ("softmax", "tile_row", ("cols < n_cols", "cols < BLOCK_SIZE"), "more than the vector's length"),
+        ("rmsnorm", "whole_row", ("    row = ", "    N = BLOCK\n    row = "), "sets the row's length"),
         ("cumsum", "realign", (), "order of the elements"),
         ("cross_entropy", "realign", ("mask=cols < n_classes", "mask=(cols < n_classes) & (cols <= row)"), "place"),
         ("cross_entropy", "realign", ("tl.max(x))", "tl.max(x) + block)"), "place"),

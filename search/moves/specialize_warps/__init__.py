@@ -130,7 +130,7 @@ def _replace_kernel(edit: Rewrite, entry: Entry, computing: str, loading: str, l
         name, words = edit.fresh(f"{kernel.name.removesuffix('_kernel')}_{stem}"), set(re.findall(r"\w+", body))
         given = [at for at in entry.names if at in words]
         edit.define(
-            f"@{library.gluon}.jit\n" + edit.nested(f"def {name}({', '.join(['GROUP'] * (count > 1) + given)}):", body)
+            f"@{library.gluon}.jit\n" + edit.nested(f"def {name}({', '.join([entry.group] * (count > 1) + given)}):", body)
         )
         numbers = [[f"{entry.gl}.constexpr({at})"] for at in range(count)] if count > 1 else [[]]
         partitions += [(name, number + given) for number in numbers]

@@ -45,7 +45,7 @@ class Channel:
 
 class Entry(Expressions):
     def __init__(self, edit: Rewrite, groups: int, rank: int) -> None:
-        super().__init__(edit, Library(edit), groups)
+        super().__init__(edit, Library(edit), groups, edit.fresh("GROUP"))
         self.counts = [edit.fresh(f"tiles_{axis}") for axis in range(rank)]
         self.channels: dict[tuple[Value, int | None], Channel] = {}
         self.demands: dict[str, str] = {}
@@ -66,7 +66,7 @@ class Entry(Expressions):
 
     @property
     def taken(self) -> set[str]:
-        outer = {*self.kernel.program.module.bindings, *dir(builtins), self.edit.tl, "GROUP"}
+        outer = {*self.kernel.program.module.bindings, *dir(builtins), self.edit.tl, self.group}
         return outer | self.library.taken | set(self.names)
 
     def name_of(self, value: Value) -> str:

@@ -17,10 +17,12 @@ _LAYOUT_FREE = {*ELEMENTWISE - {"zeros_like"}, "load", "store", "atomic_add", "a
 
 
 class Expressions:
-    def __init__(self, edit: Rewrite, library: Library, groups: int) -> None:
+    def __init__(self, edit: Rewrite, library: Library, groups: int, group: str) -> None:
         self.edit, self.kernel, self.function = edit, edit.kernel, edit.kernel.function
         self.library, self.gl, self.groups = library, library.gl, groups
-        self.rows = Role(PRODUCTS, (0, 1), Share(0, "GROUP") if groups > 1 else None)
+        self.group = group
+        """The parameter that tells a computing partition which of the groups it is."""
+        self.rows = Role(PRODUCTS, (0, 1), Share(0, group) if groups > 1 else None)
         """How a product's result is held."""
 
     def text(self, value: Value, role: Role | None = None) -> str:

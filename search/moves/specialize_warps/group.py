@@ -136,11 +136,11 @@ class Group(Reader):
         if write in self.stores and role:
             channel, text = self.entry.channel(self.stores[write], role.cut), self.text(tile, role)
             text = f"{bracket(text)}.permute((1, 0))" if channel.transfer.transposed != (role.axes == (1, 0)) else text
-            corner, number = self.entry.corner(self, channel, "GROUP"), "GROUP" if self.groups > 1 else 0
+            corner, number = self.entry.corner(self, channel, self.group), self.group if self.groups > 1 else 0
             self.add(self.library("store_tile", channel.descriptor, corner, f"{channel.name}.index({number})", text))
         else:
             text = self.expression(write, role)
-            self.add(text if self._is_shared_out(write, role) else self.edit.nested("if GROUP == 0:", text))
+            self.add(text if self._is_shared_out(write, role) else self.edit.nested(f"if {self.group} == 0:", text))
 
     def _is_shared_out(self, access: Value, role: Role | None) -> bool:
         """Whether no two groups have the same element of it."""

@@ -49,7 +49,7 @@ class Counting:
 
 class Partition(Expressions):
     def __init__(self, entry: Entry) -> None:
-        super().__init__(entry.edit, entry.library, entry.groups)
+        super().__init__(entry.edit, entry.library, entry.groups, entry.group)
         self.entry = entry
         self._wanted: dict[Value, dict[Role | None, None]] = defaultdict(dict)
         self._missed: set[Key] = set()

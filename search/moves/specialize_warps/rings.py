@@ -68,7 +68,7 @@ class Reader(Partition):
 
     def acquired(self, ring: Channel, number: str) -> str:
         self._read.add(ring)
-        return self.library("acquire", ring.name, number, "0" if ring.cut is None else "GROUP")
+        return self.library("acquire", ring.name, number, "0" if ring.cut is None else self.group)
 
     def buffer(self, operand: Operand, cut: int | None) -> str:
         """The tile in shared memory, as the operand has it."""
