@@ -21,8 +21,8 @@ from harness.suite.inspector import Inspector
 from harness.values.seat import Seat
 from harness.values.stage import PROGRESS, Stage
 from harness.values.verdict import Refusal, Status, Verdict
+from harness.workers import confinement
 from harness.workers.cards import pin_cards
-from harness.workers.confinement import confine
 from harness.workers.requests import Request
 from harness.workers.wire import Reply, pack, receive
 
@@ -62,16 +62,19 @@ def serve(role: str, seat: Seat, channel: socket.socket) -> None:
     pid = os.getpid()
     try:
         PROGRESS.send = lambda stage: send(pack(stage))
+        if runs_candidates := issubclass(_ROLES[role], Builder | Judge):
+            confinement.prepare()
         if seat.cards:
             pin_cards(seat.visible)
         if seat.size > 1:
             RANKS.join(seat)
         service = _ROLES[role]()
-        if isinstance(service, Builder | Judge):
+        if runs_candidates:
             os.environ["TMPDIR"] = tempfile.tempdir = os.getcwd()
             # NCCL opens its sockets and its shared memory at the first collective.
             shared = [Path(seat.meeting).parent, Path("/dev/shm")] if seat.size > 1 else []
-            confine([Path.cwd(), Path(os.environ["TRITON_CACHE_DIR"]), *shared], keeps_sockets=seat.size > 1)
+            writable = [Path.cwd(), Path(os.environ["TRITON_CACHE_DIR"]), *shared]
+            confinement.confine(writable, keeps_sockets=seat.size > 1)
         broken_seal = SEAL.close()
     except Exception:
         send(pack(Reply(None, retire=True, bug=traceback.format_exc())))

@@ -1,7 +1,8 @@
 """Keeps a worker to its scratch space, off the network and away from other processes, with no privileges.
 
-Landlock covers files, processes and signals. It knows only TCP among networks, so a seccomp filter refuses sockets.
-Both bind the calling thread and all that it starts. So a GPU worker can first start CUDA, which opens what it needs.
+Landlock covers files, processes and signals, and namespaces stand in where it is missing. It knows only TCP among
+networks, so a seccomp filter refuses sockets. Each binds the calling thread and all that it starts. So a GPU worker can
+first start CUDA, which opens what it needs.
 """
 
 import ctypes
@@ -9,11 +10,14 @@ import errno
 import os
 import platform
 import struct
+import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+from harness.workers import namespaces
 
 SWITCH = "KHONE_UNCONFINED"
 """Set it to 1 for kernels that must write files or use the network."""
@@ -37,26 +41,41 @@ def is_switched_off() -> bool:
 
 @cache
 def say_what_is_missing() -> None:
-    lacks = ["write your files", "read your other processes"] * (not _landlock_version())
-    lacks += ["use the network"] * (not _has_seccomp())
-    if lacks and not is_switched_off():
+    if is_switched_off():
+        return
+    lacks = ["write your files", "read your other processes"] * (not (_landlock_version() or _has_namespaces()))
+    if lacks := lacks + ["use the network"] * (not _has_seccomp()):
         risks = " and ".join(filter(None, [", ".join(lacks[:-1]), lacks[-1]]))
         print(f"khone: this system cannot confine the workers, so a kernel file can {risks}.", file=sys.stderr)
 
 
-def confine(writable: Iterable[Path], keeps_sockets: bool) -> None:
+def prepare() -> None:
+    """Before the worker starts a thread."""
+    if not (is_switched_off() or _landlock_version()) and _has_namespaces():
+        namespaces.gain_the_right()
+
+
+def confine(writable: Sequence[Path], keeps_sockets: bool) -> None:
     """As far as the system can."""
     if is_switched_off():
         return
     _LIBC.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     if version := _landlock_version():
         _restrict_files(version, writable, is_scoped=version >= _SCOPED_FROM and not keeps_sockets)
+    elif _has_namespaces():
+        namespaces.restrict_files(writable)
     if _has_seccomp() and not keeps_sockets:
         _refuse_sockets()
 
 
 def _landlock_version() -> int:
     return max(int(_LIBC.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1)), 0)
+
+
+@cache
+def _has_namespaces() -> bool:
+    """A container or a setting may forbid any of the steps, so another process tries them all."""
+    return not subprocess.run([sys.executable, "-I", "-S", namespaces.__file__], capture_output=True).returncode
 
 
 def _has_seccomp() -> bool:

@@ -129,9 +129,8 @@ def _replace_kernel(edit: Rewrite, entry: Entry, computing: str, loading: str, l
     for stem, body, count in (("compute", computing, entry.groups), ("load", loading, 0)):
         name, words = edit.fresh(f"{kernel.name.removesuffix('_kernel')}_{stem}"), set(re.findall(r"\w+", body))
         given = [at for at in entry.names if at in words]
-        edit.define(
-            f"@{library.gluon}.jit\n" + edit.nested(f"def {name}({', '.join([entry.group] * (count > 1) + given)}):", body)
-        )
+        parameters = ", ".join([entry.group] * (count > 1) + given)
+        edit.define(f"@{library.gluon}.jit\n" + edit.nested(f"def {name}({parameters}):", body))
         numbers = [[f"{entry.gl}.constexpr({at})"] for at in range(count)] if count > 1 else [[]]
         partitions += [(name, number + given) for number in numbers]
     if entry.groups > 1:
