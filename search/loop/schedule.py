@@ -12,6 +12,8 @@ _GAIN = 0.995
 _PATIENCE, _PATIENCE_AT_LIMIT, _PATIENCE_UNTIMED = 150, 40, 20
 _DUPLICATE_COST = 0.25
 _NEAR_A_COPY = 0.99
+# A kernel that only reads gets to 1.06 of a copy. One that seems faster still does not move all the bytes that count.
+_BEYOND_ANY = 1.15
 
 
 class Schedule:
@@ -42,7 +44,8 @@ class Schedule:
     def is_at_limit(self, trial: Trial, share: float = 1.0) -> bool:
         """A short call's data stays in L2, which is faster than the memory."""
         rate = trial.throughput or 0
-        return bool(self._limit and rate >= share * self._limit) and not self._card.is_short(1e3 * rate * trial.cost, 0)
+        is_near = bool(self._limit and share <= rate / self._limit <= _BEYOND_ANY)
+        return is_near and not self._card.is_short(1e3 * rate * trial.cost, 0)
 
     def close(self, shape: Shape) -> None:
         """No move applies to this shape's candidates."""

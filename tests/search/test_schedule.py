@@ -36,5 +36,9 @@ def test_the_memorys_limit_is_what_this_card_was_seen_to_copy():
     assert [fruitless_trials(3, 2800, copied=rate) for rate in (2800e9, 2960e9)] == [150, 450]
 
 
+def test_a_kernel_that_reads_only_a_few_of_its_experts_is_not_taken_to_be_at_the_limit():
+    assert [fruitless_trials(3, rate) for rate in (3150, 12_000)] == [150, 450]
+
+
 def test_a_call_whose_data_stays_in_l2_is_not_held_to_the_memorys_limit():
     assert fruitless_trials(3, 3000, latency_us=5) == 450
