@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from importlib.util import find_spec
-from types import SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -23,6 +23,7 @@ def repair_if_interpreting() -> None:
         repair_interpreter()
         reduce_in_trees()
         repair_spellings()
+        keep_closures()
         supply_libdevice()
 
 
@@ -169,6 +170,31 @@ def repair_spellings() -> None:
     interpreter._patch_lang = patch
     # A constant's arithmetic wraps whatever it gives in another constant.
     tl.constexpr.__new__ = lambda cls, value=None: value if isinstance(value, tl.tensor) else object.__new__(cls)
+
+
+def keep_closures() -> None:
+    """The interpreter compiles a kernel again at its module's top level, where a factory's variables are unknown."""
+    from triton.runtime import interpreter
+
+    at_top_level = interpreter.FunctionRewriter._compile_and_exec
+
+    def in_place(self: Any, tree: ast.Module) -> Any:
+        function, kernel = self.fn, tree.body[0]
+        if "<locals>" not in function.__code__.co_qualname:
+            return at_top_level(self, tree)
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        factory: Any = ast.parse(f"def factory({', '.join(cells)}): pass")
+        factory.body[0].body = [kernel]
+        code = compile(factory, self.filename, "exec")
+        for name in ("factory", function.__code__.co_name):
+            code = next(at for at in code.co_consts if isinstance(at, CodeType) and at.co_name == name)
+        function.__globals__.setdefault("interpreter_semantic", interpreter.interpreter_semantic)
+        closure = tuple(cells[name] for name in code.co_freevars)
+        rewritten = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+        rewritten.__annotations__, rewritten.__kwdefaults__ = function.__annotations__, function.__kwdefaults__
+        return rewritten
+
+    interpreter.FunctionRewriter._compile_and_exec = in_place
 
 
 class _Names:

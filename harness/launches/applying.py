@@ -35,6 +35,7 @@ class Applied:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"cannot read {index.parent} ({error}); `khone run {folder}` writes it again") from error
         self._servers: dict[Any, Server | None] = {}
+        self._undecorated: dict[tuple[str, str], Server] = {}
         self._homes: dict[Server | None, tuple[str, str]] = {}
         self._undoing, self._is_active, self._lock = ExitStack(), True, threading.Lock()
         when_imported("triton", self._start)
@@ -44,7 +45,7 @@ class Applied:
     def served(self) -> dict[str, int]:
         """How many launches of each kernel the winners have made, outside replayed graphs and compiled code."""
         counts: dict[str, int] = {}
-        for server in filter(None, self._servers.values()):
+        for server in filter(None, dict.fromkeys(self._servers.values())):
             counts[server.kernel.name] = counts.get(server.kernel.name, 0) + server.served
         return counts
 
@@ -99,6 +100,9 @@ class Applied:
         if kernel.jit.fn.__module__.startswith(_PREFIX):
             return None
         own = {at: entry for at, entry in enumerate(self._entries) if entry["kernel"] == kernel.name}
+        # A function may define its kernel anew for every launch.
+        if own and not kernel.steps and (known := self._undecorated.get((kernel.name, kernel.identity()))):
+            return known
         objections = {at: objection(entry, kernel) for at, entry in own.items()}
         if not (modules := [_module(self._sources[at]) for at in own if not objections[at]]):
             file = os.path.basename(kernel.jit.fn.__code__.co_filename)
@@ -107,6 +111,8 @@ class Applied:
                 step_aside(kernel, objections[at])
             return None
         server = Server(kernel, modules)
+        if not kernel.steps:
+            self._undecorated[kernel.name, kernel.identity()] = server
         vars(modules[0])["_SERVE"] = lambda grid, args, /, **kwargs: server.launch(grid, args, kwargs)
         self._homes[server] = modules[0].__name__, "_SERVE"
         return server

@@ -99,6 +99,8 @@ def export_program(folder: Path, configs: str | None, out: Path | None, force: b
         data = writers[configs](found).encode()
     elif not configs and (served := served_in(folder)):
         data, notes = patch_for(served)
+        if not data:
+            raise UsageError(f"there is nothing to patch: {' '.join(notes)}")
     else:
         raise UsageError(f"{folder} has no winner; `khone run {folder}` searches for some")
     if out:

@@ -19,7 +19,8 @@ from search.sites.sites import TRITON_DEFAULTS, sites
 
 @dataclass(frozen=True)
 class Config:
-    entry: Captured
+    kernel: str
+    """Its name in the capture. Kernels that share a name in the program have different ones there."""
     shape: str
     batch: int
     weights: str
@@ -33,7 +34,11 @@ class Config:
 def configs_in(folder: Path) -> list[Config]:
     """One for each timed shape of each kernel that has been run."""
     entries = [at for at in kernels_in(folder) if not at.obstacle and parts_of(run_folder(folder, at))]
-    return [config for entry in entries for config in _fastest(folder, entry)]
+    names: dict[tuple[str, str], str] = {}
+    configs: list[Config] = []
+    for entry in entries:
+        configs += _fastest(folder, entry, names.setdefault((entry.kernel, entry.serving["identity"]), entry.name))
+    return configs
 
 
 def as_triton(configs: list[Config]) -> str:
@@ -41,10 +46,10 @@ def as_triton(configs: list[Config]) -> str:
     kernels: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for at in configs:
         source = config_source({name: str(value) for name, value in at.values.items()}, ())
-        kernels[at.entry.kernel][source].append(at.shape)
+        kernels[at.kernel][source].append(at.shape)
     lists = [
-        f"{kernel.strip('_').upper()}_CONFIGS = [\n"
-        + "".join(f"    {source},  # {', '.join(shapes)}\n" for source, shapes in own.items())
+        f"{kernel.strip('_').upper().replace('-', '_')}_CONFIGS = [\n"
+        + "".join(f"    {source},  # {', '.join(dict.fromkeys(shapes))}\n" for source, shapes in own.items())
         + "]\n"
         for kernel, own in kernels.items()
     ]
@@ -59,7 +64,7 @@ def as_vllm(configs: list[Config]) -> str:
     rows: dict[tuple[str, int], list[Config]] = defaultdict(list)
     for at in configs:
         for batch in at.batches:
-            rows[f"{at.entry.kernel} {at.weights}".strip(), batch].append(at)
+            rows[f"{at.kernel} {at.weights}".strip(), batch].append(at)
     tables: dict[str, dict[str, dict[str, int]]] = defaultdict(dict)
     for (name, batch), own in sorted(rows.items()):
         nearest = min(own, key=lambda at: (max(at.batch, batch) / max(min(at.batch, batch), 1), at.cost))
@@ -67,7 +72,7 @@ def as_vllm(configs: list[Config]) -> str:
     return json.dumps(next(iter(tables.values())) if len(tables) == 1 else tables, indent=4) + "\n"
 
 
-def _fastest(folder: Path, entry: Captured) -> Iterator[Config]:
+def _fastest(folder: Path, entry: Captured, kernel: str) -> Iterator[Config]:
     seed = task_of(folder, entry).seed or ""
     stored: Launches = json.loads((folder / LAUNCHES / f"{entry.name}.json").read_bytes())
     columns = ("shape", "status", "latency_us", "estimate", "source", "khash")
@@ -79,7 +84,7 @@ def _fastest(folder: Path, entry: Captured) -> Iterator[Config]:
     for row in sorted(right, key=lambda row: row["latency_us"] or row["estimate"] or 0):
         if row["shape"] not in found and (values := _constants(entry, seed, row["source"])):
             cost = row["latency_us"] or row["estimate"] or 0
-            found[row["shape"]] = Config(entry, row["shape"], *_batch(stored, row["shape"]), batches, values, cost)
+            found[row["shape"]] = Config(kernel, row["shape"], *_batch(stored, row["shape"]), batches, values, cost)
     return (found[shape] for shape in stored["calls"] if shape in found)
 
 

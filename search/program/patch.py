@@ -32,6 +32,7 @@ def patch_for(served: Sequence[Served]) -> tuple[bytes, list[str]]:
             notes.append(f"{at.entry.kernel} is left out, since {holder[0]} has such a patch already.")
         else:
             files[Path(holder[0]), holder[2]][holder[1]].append(at)
+    notes = list(dict.fromkeys(notes))
     if not files:
         return b"", notes
     root = _root([path for path, _ in files])

@@ -122,6 +122,34 @@ def test_configs_come_as_tritons_lists_and_as_vllms_tables(tuned, oddities):
 
 @pytest.mark.slow
 @pytest.mark.internals
+def test_kernels_from_a_factory_are_served_by_their_closures_and_namesakes_stay_apart(tmp_path):
+    done = command("capture", "--out", tmp_path, "--", sys.executable, "factories.py")
+    assert done.returncode == 0, done.stderr
+    assert command("run", tmp_path, "--trials", 6, "--knobs-only").returncode == 0
+    body = f"""
+    import json, sys, khone, factories
+    def after_a_step():
+        factories.step()
+        return applied.served["kernel"], sum(name.startswith("khone_served") for name in sys.modules)
+    applied = khone.apply({str(tmp_path)!r})
+    print(json.dumps([after_a_step(), after_a_step()]))
+    """
+    (launches, modules), later = python(body)[0]
+    assert launches >= 2 and later == [2 * launches, modules]
+    names = {}
+    exec(command("export", tmp_path, "--configs", "triton").stdout, names)
+    lists = [names[f"KERNEL{number}_CONFIGS"] for number in ("", "_2", "_3")]
+    assert sorted([*{name for config in at for name in config.kwargs}] for at in lists) == [
+        ["BLOCK"],
+        ["BLOCK"],
+        ["TILE"],
+    ]
+    done = command("export", tmp_path, "--patch")
+    assert (done.returncode, done.stdout, done.stderr.count("no global")) == (2, "", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.internals
 def test_torch_compile_traces_the_winner_and_after_undo_the_original(tuned):
     """The graph is read and not run, so this needs no card."""
     home, folder, _, _ = tuned
