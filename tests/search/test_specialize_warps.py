@@ -183,6 +183,10 @@ def test_a_reduction_over_the_rows_leaves_one_group():
         (("ks = k + ", "ks = k + tl.max(acc).to(tl.int32) * 8 * BLOCK_K + "), "more than one group|decides what"),
         (("tl.dot(a, b)", "tl.sum(a[:, :, None] * b[None, :, :], 1)"), "no loop feeds a tl.dot"),
         (("    mask = (rows", "    acc = tl.sort(acc)\n    mask = (rows"), "`sort`, whose layout"),
+        (
+            ("    mask = (rows", "    for _ in range(K):\n        acc = tl.dot(acc, acc)\n" * 16 + "    mask = (rows"),
+            "17 loops",
+        ),
     ],
 )
 def test_it_says_why_not(edits, reason):

@@ -45,6 +45,7 @@ from search.source.program import HAS_GLUON
 HOPPER = 90
 _ROWS_A_GROUP = 64
 _MOST_REPEATS = 4
+_MOST_LOOPS = 16
 _LOADER_REGISTERS = {1: 40, 4: 88}
 # Each form costs a compile of seconds, so those that seldom win are left out.
 _COVERED = "another choice of overlap and stores covers this one"
@@ -62,8 +63,10 @@ def _SPECIALIZE_WARPS(edit: Rewrite, groups: int, overlap: int, stores: bool) ->
     kernel = edit.kernel
     if not stores and (overlap == 2 or groups == 1):
         raise NotApplicable(_COVERED)
-    if not any(kernel.values("dot", within=loop) for loop in kernel.function.loops):
+    if not (count := sum(bool(kernel.values("dot", within=loop)) for loop in kernel.function.loops)):
         raise NotApplicable("no loop feeds a tl.dot")
+    if count > _MOST_LOOPS:
+        raise NotApplicable(f"{count} loops feed a tl.dot, and it takes at most {_MOST_LOOPS}")
     rewritable(kernel)
     if _prepared(kernel) is not kernel:
         raise Respell(_prepared, "the kernel does not come to rest under the moves that prepare it")
@@ -94,11 +97,12 @@ def _prepared(kernel: Kernel) -> Kernel:
     kernel = inlined(kernel)
     moves: list[Move] = [WHILE_TO_FOR, PLAIN_POINTERS, DOT_ACCUMULATE]
     for move in moves + ([EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS] if kernel.values("exp", "exp2") else [GROUPED]):
-        for _ in range(_MOST_REPEATS):
-            source = kernel.text.source
-            if action := next((at for at in move.actions(source) if at.kernel == kernel.name), None):
-                with suppress(NotApplicable):
-                    kernel = kernel.again(move.take(source, action))
+        with suppress(NotApplicable):
+            for _ in range(_MOST_REPEATS):
+                source = kernel.text.source
+                if not (action := next((at for at in move.plan(source) if at.kernel == kernel.name), None)):
+                    break
+                kernel = kernel.again(move.take(source, action))
     return kernel
 
 
