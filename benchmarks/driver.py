@@ -1,10 +1,11 @@
 """python -m benchmarks.driver: the driver's own time and memory over 10,000 trials. It needs no GPU.
 
 The sampler, khash, the study and the trace are real. The workers are replaced by answers that take no time, so
-nothing hides a driver that slows down as the run grows.
+nothing hides a driver that slows down as the run grows. It also does its helpers' work of reading each candidate.
 """
 
 import asyncio
+import gc
 import resource
 import shutil
 import statistics
@@ -87,5 +88,6 @@ def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # As the command does.
     with tempfile.TemporaryDirectory() as folder:
         main(Path(folder))
