@@ -5,8 +5,10 @@ import os
 import sys
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from harness.launches.server import Server
 
 _PREFIX = "khone_served_"
+# A function may define its kernel anew for every launch.
+_REMEMBERED_KERNELS = 512
 
 
 class Applied:
@@ -34,9 +38,10 @@ class Applied:
             self._sources = [(index.parent / at["module"]).read_text(encoding="utf-8") for at in self._entries]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"cannot read {index.parent} ({error}); `khone run {folder}` writes it again") from error
-        self._servers: dict[Any, Server | None] = {}
-        self._undecorated: dict[tuple[str, str], Server] = {}
-        self._homes: dict[Server | None, tuple[str, str]] = {}
+        self._modules: dict[int, ModuleType] = {}
+        self._server = lru_cache(_REMEMBERED_KERNELS)(self._new_server)
+        self._traced: set[Server] = set()
+        self._served: Counter[str] = Counter()
         self._undoing, self._is_active, self._lock = ExitStack(), True, threading.Lock()
         when_imported("triton", self._start)
         when_imported("torch._dynamo", self._start_in_traces)
@@ -44,16 +49,13 @@ class Applied:
     @property
     def served(self) -> dict[str, int]:
         """How many launches of each kernel the winners have made, outside replayed graphs and compiled code."""
-        counts: dict[str, int] = {}
-        for server in filter(None, dict.fromkeys(self._servers.values())):
-            counts[server.kernel.name] = counts.get(server.kernel.name, 0) + server.served
-        return counts
+        return dict(self._served)
 
     def undo(self) -> None:
         self._is_active = False
         self._undoing.close()
         # Code that was compiled with them depends on this list, and so is compiled again.
-        for server in filter(None, self._servers.values()):
+        for server in self._traced:
             server.variants = []
 
     def __enter__(self) -> Self:
@@ -74,7 +76,7 @@ class Applied:
         from harness.hooks import launching
 
         if self._is_active:
-            self._undoing.callback(launching.intercept_traces(lambda at: self._homes.get(self._server(at))))
+            self._undoing.callback(launching.intercept_traces(self._home))
 
     def _on_launch(
         self, launched: Any, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any], proceed: Callable[[], Any]
@@ -82,12 +84,20 @@ class Applied:
         server = self._server(launched)
         return None if server and server.launch(grid, args, kwargs) else proceed()
 
-    def _server(self, launched: Any) -> "Server | None":
-        if launched not in self._servers:
-            with self._lock:
-                if launched not in self._servers:
-                    self._servers[launched] = self._new_server(launched)
-        return self._servers[launched]
+    def _home(self, launched: Any) -> tuple[str, str] | None:
+        """Dynamo reaches the server through a module's global."""
+        if not (server := self._server(launched)):
+            return None
+        if (name := f"_SERVE_{id(server)}") not in globals():
+            globals()[name] = lambda grid, args, /, **kwargs: server.launch(grid, args, kwargs)
+            self._traced.add(server)
+        return __name__, name
+
+    def _loaded(self, entry: int) -> ModuleType:
+        with self._lock:
+            if entry not in self._modules:
+                self._modules[entry] = _module(self._sources[entry])
+            return self._modules[entry]
 
     def _new_server(self, launched: Any) -> "Server | None":
         from harness.launches.calls import Kernel
@@ -100,22 +110,15 @@ class Applied:
         if kernel.jit.fn.__module__.startswith(_PREFIX):
             return None
         own = {at: entry for at, entry in enumerate(self._entries) if entry["kernel"] == kernel.name}
-        # A function may define its kernel anew for every launch.
-        if own and not kernel.steps and (known := self._undecorated.get((kernel.name, kernel.identity()))):
-            return known
         objections = {at: objection(entry, kernel) for at, entry in own.items()}
-        if not (modules := [_module(self._sources[at]) for at in own if not objections[at]]):
+        if not (modules := [self._loaded(at) for at in own if not objections[at]]):
             file = os.path.basename(kernel.jit.fn.__code__.co_filename)
             # Another file's kernel of the same name is none of ours.
             for at in [at for at, entry in own.items() if entry["file"] == file][:1]:
                 step_aside(kernel, objections[at])
             return None
-        server = Server(kernel, modules)
-        if not kernel.steps:
-            self._undecorated[kernel.name, kernel.identity()] = server
-        vars(modules[0])["_SERVE"] = lambda grid, args, /, **kwargs: server.launch(grid, args, kwargs)
-        self._homes[server] = modules[0].__name__, "_SERVE"
-        return server
+        self._served.setdefault(kernel.name, 0)
+        return Server(kernel, modules, self._served)
 
 
 def apply(folder: str | os.PathLike[str]) -> Applied:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ Meta = dict[str, Any]
 HUGE = 1 << 40
 """A tile that covers any axis."""
 _OPERANDS = (torch.Tensor, torch.nn.Parameter, int, float, bool)
-_fingerprint = cache(fingerprint)
+_fingerprint = lru_cache(maxsize=512)(fingerprint)
 
 
 class Kernel:

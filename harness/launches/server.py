@@ -1,6 +1,7 @@
 """Gives a kernel's launches to the winners that were tested on such launches, and the others to the kernel itself."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -55,9 +56,9 @@ class Variant:
 
 
 class Server:
-    def __init__(self, kernel: Kernel, modules: Sequence[ModuleType]) -> None:
+    def __init__(self, kernel: Kernel, modules: Sequence[ModuleType], served: Counter[str]) -> None:
         self.kernel, self.variants = kernel, list(map(Variant, modules))
-        self.served = 0
+        self._served = served
         self._configs = {variant: _as_config(kernel, variant.config) for variant in self.variants}
 
     def launch(self, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -70,7 +71,7 @@ class Server:
             if arguments is not None and (winner := variant.pick(*arguments)):
                 winner(*arguments)
                 if not torch.compiler.is_compiling():
-                    self.served += 1
+                    self._served[self.kernel.name] += 1
                     for tuner in self.kernel.tuners:
                         tuner.best_config = self._configs[variant]
                 return True
@@ -107,7 +108,7 @@ def serve(launched: Any, *modules: ModuleType) -> None:
                 objections = {module: objection(module._LAUNCH, kernel) for module in modules}
                 if all(objections.values()):
                     step_aside(kernel, objections[modules[0]])
-                servers.append(Server(kernel, [module for module in modules if not objections[module]]))
+                servers.append(Server(kernel, [module for module in modules if not objections[module]], Counter()))
             if servers[0].launch(grid, args, kwargs):
                 return None
         return original(*args, grid=grid, warmup=warmup, **kwargs)

@@ -136,6 +136,19 @@ def test_kernels_from_a_factory_are_served_by_their_closures_and_namesakes_stay_
     """
     (launches, modules), later = python(body)[0]
     assert launches >= 2 and later == [2 * launches, modules]
+    body = f"""
+    import gc, json, torch, khone, factories
+    kind = type(factories.Negation.kernel)
+    def alive_after(launches):
+        for _ in range(launches):
+            factories.pooled(torch.ones(1, 1, device=factories.device), True)
+        gc.collect()
+        return sum(type(at) is kind and at.fn.__name__ == "kernel" for at in gc.get_objects())
+    khone.apply({str(tmp_path)!r})
+    print(json.dumps([alive_after(520), alive_after(10)]))
+    """
+    alive, later = python(body)[0]
+    assert 0 < later <= alive
     names = {}
     exec(command("export", tmp_path, "--configs", "triton").stdout, names)
     lists = [names[f"KERNEL{number}_CONFIGS"] for number in ("", "_2", "_3")]
