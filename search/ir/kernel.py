@@ -175,7 +175,11 @@ class Kernel:
 
 def kernels(source: str) -> tuple[Kernel, ...]:
     """Those that a move can rewrite. A Gluon kernel has only its knobs."""
-    return tuple(kernel for kernel in launched(source) if not kernel.program.is_gluon(kernel.node))
+    return without_gluon(launched(source))
+
+
+def without_gluon(found: tuple[Kernel, ...]) -> tuple[Kernel, ...]:
+    return tuple(kernel for kernel in found if not kernel.program.is_gluon(kernel.node))
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,7 @@ some 20,000 objects, and with the caches full the garbage collector takes half o
 import time
 from contextlib import suppress
 
-from search.ir.kernel import launched_by
+from search.ir.kernel import launched_by, without_gluon
 from search.sites.sites import Value, sites_of
 from search.source.canonical import khash
 from search.source.edits import Text
@@ -24,5 +24,5 @@ def fingerprint(source: str) -> tuple[str, dict[str, Value], tuple[Pipeline, ...
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         program, text = Program(parse(source)), Text(source)
         knobs = {site.key: site.value for site in sites_of(program, text)}
-        loops = pipelines(launched_by(program, text)) if "dot" in source else ()
+        loops = pipelines(without_gluon(launched_by(program, text))) if "dot" in source else ()
     return khash(source), knobs, loops, time.monotonic() - began

@@ -152,9 +152,8 @@ class Loop:
     ) -> tuple[Trial, tuple[Pipeline, ...]]:
         digest, knobs, loops, hash_s = await self.harness.aside(fingerprint, proposal.source)
         given = vars(proposal) | (vars(said) if said else {})
-        return Trial(
-            -1, **given, khash=digest, status=Status.OK, knobs=knobs, propose_s=propose_s, hash_s=hash_s
-        ), loops
+        trial = Trial(-1, **given, khash=digest, status=Status.OK, knobs=knobs, propose_s=propose_s, hash_s=hash_s)
+        return trial, loops
 
     async def _refuse(self, proposal: Proposal, said: Exchange | None, verdict: Verdict) -> Trial:
         trial, _ = await self._read(proposal, said)

@@ -19,9 +19,8 @@ Pipeline = tuple[str, str, str, tuple[tuple[str, ...], ...]]
 
 
 def pipelines(kernels: Iterable[Kernel]) -> tuple[Pipeline, ...]:
-    plain = (kernel for kernel in kernels if not kernel.program.is_gluon(kernel.node))
     try:
-        return tuple(found for kernel in plain for loop in kernel.loops for found in _pipeline(kernel, loop))
+        return tuple(found for kernel in kernels for loop in kernel.loops for found in _pipeline(kernel, loop))
     except NotApplicable:
         return ()
 
