@@ -83,7 +83,7 @@ def objection(about: Mapping[str, Any], kernel: Kernel) -> str:
     is_interpreted = triton.knobs.runtime.interpret or not torch.cuda.is_available()
     card = "cpu" if is_interpreted else torch.cuda.get_device_name()
     if about["identity"] != kernel.identity():
-        return "its source has changed"
+        return "its source differs from the one that was tuned"
     if about["triton"] != triton.__version__:
         return f"it was tuned for Triton {about['triton']}, and this is {triton.__version__}"
     return "" if about["card"] == card else f"it was tuned on {about['card']}, and this is {card}"

@@ -81,7 +81,7 @@ print(json.dumps([*found, served({str(folder)!r})]))
     index.write_text(json.dumps([at | {"card": "NVIDIA T4"} for at in json.loads(index.read_text())]))
     found, said = python(body, changed)
     assert found == [{"_backward": 2}, {}, {}]
-    assert [said.count(words) for words in ("source has changed", "tuned on NVIDIA T4", "this is 9.0")] == [1, 1, 1]
+    assert [said.count(words) for words in ("source differs", "tuned on NVIDIA T4", "this is 9.0")] == [1, 1, 1]
 
 
 @pytest.mark.slow
