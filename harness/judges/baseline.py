@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from harness.candidate.settings import Settings, use_exact_settings
@@ -27,11 +28,51 @@ class _Compiled(BaseException):
     """Ends a call before it runs a kernel."""
 
 
+class _NoEagerWork(TorchDispatchMode):
+    """Dynamo leaves to eager torch what it cannot trace, such as a loop in which a size depends on the data."""
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        raise _Compiled
+
+
+class Compiled:
+    """`torch.compile` of a function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self._is_dry = torch.compile(function, backend=self._backend, dynamic=False), False
+
+    def prepare(self, *args: Any, **kwargs: Any) -> None:
+        """Compile it up to its first graph break. Nothing runs, so the tensors need no memory."""
+        self._is_dry = True
+        try:
+            with suppress(_Compiled), _NoEagerWork():
+                self.function(*args, **kwargs)
+        finally:
+            self._is_dry = False
+
+    def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        from torch._inductor.compile_fx import compile_fx
+
+        compiled: Any = compile_fx(graph, inputs, config_patches={"compile_threads": 1})
+
+        def run(*given: Any) -> Any:
+            if self._is_dry:
+                raise _Compiled
+            return compiled(*given)
+
+        return run
+
+
 class Baseline:
     def __init__(self) -> None:
         os.nice(10)
         use_exact_settings()
-        self._is_dry = True
 
     def is_healthy(self) -> bool:
         return True
@@ -50,29 +91,17 @@ class Baseline:
             torch.cuda.empty_cache()
             function, args, kwargs = problem.bare_call(inputs)
             if not number:
-                self._function = torch.compile(function, backend=self._backend, dynamic=False)
-            with problem.running(f"compiling it on shape {shape_name(shape)}"), self._settings, suppress(_Compiled):
-                self._function(*args, **kwargs)
+                self._compiled = Compiled(function)
+            with problem.running(f"compiling it on shape {shape_name(shape)}"), self._settings:
+                self._compiled.prepare(*args, **kwargs)
 
     def time(self, shapes: tuple[Shape, ...]) -> tuple[Figures, ...]:
         """As a candidate is timed. It needs the card to itself."""
-        self._is_dry, stopwatch = False, Stopwatch(internals.device_card())
+        stopwatch = Stopwatch(internals.device_card())
         return tuple(self._timed(stopwatch, shape) for shape in shapes)
 
-    def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        from torch._inductor.compile_fx import compile_fx
-
-        compiled: Any = compile_fx(graph, inputs, config_patches={"compile_threads": 1})
-
-        def run(*given: Any) -> Any:
-            if self._is_dry:
-                raise _Compiled
-            return compiled(*given)
-
-        return run
-
     def _timed(self, stopwatch: Stopwatch, shape: Shape) -> Figures:
-        problem, function = self._problem, self._function
+        problem, function = self._problem, self._compiled.function
         inputs = problem.inputs(shape)
         prepare = partial(Arguments().load, inputs) if problem.inplace else lambda: inputs
 
