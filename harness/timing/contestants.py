@@ -184,9 +184,8 @@ class Entrant(Contestant):
         for _ in range(_FRESH_TRIES):
             if (fresh := self._time_unseen()) <= _FRESH_MARGIN * self._lone_us + _FRESH_MARGIN_US:
                 return
-            # Another process on the GPU slows every call, and then one on seen data is slow too. It takes two,
-            # since the new data may have pushed the seen out of a small cache.
-            if fresh <= _FRESH_MARGIN * min(self._time(self.fixture.cases[1]) for _ in range(2)):
+            # It takes two, since the new data may have pushed the seen out of a small cache.
+            if fresh <= _FRESH_MARGIN * min(self._time_seen() for _ in range(2)):
                 return
         reason = f"it takes {fresh:.1f} µs on new data and {self._lone_us:.1f} µs on data it has seen"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; results may not be cached")
@@ -212,6 +211,11 @@ class Entrant(Contestant):
         # Work done in place piles up over the calls, so there only the lone calls are checked.
         is_checked = not (self.problem.inplace or INPLACE in self.problem.leniency.waived)
         return None if is_checked and case.mismatch(replay.returned, arguments) else replay
+
+    def _time_seen(self) -> float:
+        """Just after new data was made, as for an unseen call. On a busy host or card that alone slows the next one."""
+        self.fixture.unseen_case()
+        return self._time(self.fixture.cases[1])
 
     def _time_unseen(self) -> float:
         """A slow host can hide a cache's gain in time, but not the launches that it saves."""
