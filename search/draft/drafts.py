@@ -25,16 +25,13 @@ class Drafts:
     def __init__(self, loop: Loop, planter: Planter) -> None:
         self.note = ""
         """Why there is none."""
+        self.rows_wanted = 0
         self._loop, self._planter, self._harness = loop, planter, loop.harness
         survey = loop.harness.survey
         self._shapes = sorted(survey.timed_shapes, key=survey.work.__getitem__, reverse=True)
         self._written: asyncio.Queue[Proposal | None] = asyncio.Queue()
         self._writing: asyncio.Task[None] | None = None
         loop.recorder.observers.append(self._observe)
-
-    @property
-    def rows_wanted(self) -> int:
-        return _ROWS_PER_SHAPE * len(self._shapes)
 
     def begin(self) -> None:
         """Inductor works while the seed is at the gate."""
@@ -69,14 +66,16 @@ class Drafts:
     async def _write_all(self) -> None:
         await self._planter.is_fitted.wait()
         harness, seed, shapes = self._harness, self._planter.seed, list(self._shapes)
-        outline = Outline(parse(seed))
+        outline, suiting = Outline(parse(seed)), list(styles(harness))
+        # For every style, or the first that Inductor finishes would take the rows of all.
+        self.rows_wanted = _ROWS_PER_SHAPE * len(shapes) * len(suiting)
         entry = outline.entry(harness.task.entry, harness.task.is_model)
         if not outline.called(entry):
             reasons = ["the entry point is no plain function"]
         elif isinstance(holdings := await harness.holdings(next(iter(self._planter.pinned), seed)), Verdict):
             reasons = [holdings.reason]
         else:
-            reasons = await asyncio.gather(*(self._write(seed, entry, holdings, shapes, at) for at in styles(harness)))
+            reasons = await asyncio.gather(*(self._write(seed, entry, holdings, shapes, at) for at in suiting))
         if all(reasons) and not is_draft(seed):
             self.note = f"There is no draft from PyTorch: {reasons[0].rstrip('.')}."
 

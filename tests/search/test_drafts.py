@@ -119,6 +119,16 @@ def test_a_draft_joins_the_users_kernel_and_the_export_keeps_the_users_module(tm
     assert (summary["shapes"][0]["compiled"] is not None) == (device == "cuda")
 
 
+@pytest.mark.slow
+def test_a_limit_of_trials_leaves_room_for_every_style(tmp_path):
+    program = replace(BLOCK, body=BY_UNFOLDING)
+    (tmp_path / "mine.py").write_text(program.source)
+    run(tmp_path, program, "cpu", "--kernel", tmp_path / "mine.py", "--trials", 18)
+    rows = khone.load_trace(tmp_path / "run").to_pylist()
+    kinds = {("tl.dot" in row["source"], "channels_last" in row["source"]) for row in rows if row["move"] == "draft"}
+    assert kinds == {(False, False), (False, True), (True, False)}
+
+
 @pytest.mark.parametrize(("throughput", "asked"), [(2000, True), (2900, False)])
 def test_a_shape_at_the_memorys_limit_gets_no_draft(throughput, asked):
     task, shapes, requests = load_task("rmsnorm"), [(4096, 4096)], []
