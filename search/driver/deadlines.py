@@ -30,5 +30,5 @@ def for_search(options: Options, harness: Harness, ending_s: float, began: float
     return options.began + limit_s - PARTITION_S * any(span.axes for span in harness.task.ranges)
 
 
-def for_domains(options: Options) -> float:
-    return for_command(options) + GRACE_S
+def for_domains(options: Options, last_checks_s: float) -> float:
+    return for_command(options) + GRACE_S - last_checks_s

@@ -174,7 +174,8 @@ class Driver:
         )
         self._phase = "confirming the winners"
         self._publish()
-        ended = await keeper.finish(replace(self.summary, stopped=stopped), deadlines.for_domains(options))
+        deadline = deadlines.for_domains(options, keeper.last_checks_s())
+        ended = await keeper.finish(replace(self.summary, stopped=stopped), deadline)
         if isinstance(ended, Verdict):
             # A resumed run's seed may fail a check that it has never faced.
             advised = await advise(self.harness, planter.seed, ended)

@@ -30,6 +30,19 @@ def test_domains_stop_growing_when_the_time_is_up_and_grow_on_resuming(tmp_path)
     assert (CUT_SHORT in resumed.notes, ".." in resumed.domains[0]) == (False, True)
 
 
+def test_domains_leave_time_for_the_last_checks(tmp_path, monkeypatch):
+    deadlines, began = [], time.monotonic()
+
+    async def finish(keeper, summary, deadline):
+        deadlines.append(deadline - began)
+        return summary
+
+    monkeypatch.setattr(Keeper, "finish", finish)
+    monkeypatch.setattr(Keeper, "last_checks_s", lambda _: 300)
+    run(tmp_path, trials=1, time=1_000, began=began)
+    assert deadlines == [pytest.approx(702)]
+
+
 def test_the_search_leaves_time_for_the_ending_but_keeps_half(tmp_path, monkeypatch):
     shares = []
 
