@@ -65,14 +65,20 @@ def without_fallbacks(source: str, traces: Traces) -> str:
 
     The domain lies between these calls, which must include the ends of each axis and odd sizes. Bounds and multiples
     that held in all of them therefore hold throughout. The sign of a float that the caller passes need not.
+    A guard that tests the platform stays, without those terms.
     """
     program, text = Program(parse(source)), Text(source)
     edit, launched = Editor(program, text), {launch.kernel for trace in traces.values() for launch in trace.launches}
-    for guard in reversed(list(guards(graph_of(program)))):
+    for guard in reversed(list(guards(graph_of(program), of_platforms=True))):
         kernel = Kernel(program, text, guard.launch.kernel)
         held = kernel.name in launched and guard.fallback.kernel.name not in launched and len(kernel.launches) == 1
         signs = [at.operands[0] for at in guard.conditions.values() if at.kind is Kind.POSITIVE]
-        if held and all(_follows_from_sizes(kernel, number) for number in signs):
+        if not (held and all(_follows_from_sizes(kernel, number) for number in signs)):
+            continue
+        if any(at.kind is Kind.PLATFORM for at in guard.conditions.values()):
+            kept = [term for term, at in guard.conditions.items() if at.kind in (Kind.PLATFORM, Kind.EAGER)]
+            edit.replace(guard.node.test, " and ".join(map(text.of, sorted(kept, key=text.span))))
+        else:
             with suppress(NotApplicable):
                 edit.replace(guard.node, edit.block(guard.node.body))
     return edit.result()

@@ -21,7 +21,7 @@ class Kind(Enum):
     WHOLE_CHUNKS = "{0} * {1}.element_size() % 16 == 0"
     EAGER = "not {0}.compiler.is_compiling()"
     PLATFORM = "{0}"
-    """A constant of the file. It is not read back, so its guard and fallback stay in an export."""
+    """A constant of the file. No domain implies it, so its guard and fallback stay in an export."""
 
 
 @dataclass(frozen=True)

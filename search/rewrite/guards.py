@@ -16,7 +16,7 @@ from search.rewrite.file import FileEdit
 from search.rewrite.launches import LaunchEdit
 from search.rewrite.spelling import Names
 from search.source.edits import Edit
-from search.source.program import FALLBACK
+from search.source.program import FALLBACK, HAS_GLUON
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,11 @@ class Wanted:
     """It runs after the launch, even if that raises."""
 
 
-def guards(graph: Graph) -> Iterator[Guard]:
-    """A fallback behind any test that is no condition of a move's is the author's, and may not serve every input."""
+def guards(graph: Graph, of_platforms: bool = False) -> Iterator[Guard]:
+    """A fallback behind any test that is no condition of a move's is the author's, and may not serve every input.
+
+    Only with `of_platforms` does it find those that also test the platform.
+    """
     program = graph.program
     launches = {launch.call: launch for launch in program.launches}
     for call, old in launches.items():
@@ -57,6 +60,9 @@ def guards(graph: Graph) -> Iterator[Guard]:
         new = launches.get(last.value) if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call) else None
         terms = node.test.values if isinstance(node.test, ast.BoolOp) and type(node.test.op) is ast.And else [node.test]
         found = {term: condition for term in terms if (condition := condition_in(graph.value(term)))}
+        for term in terms if of_platforms else ():
+            if isinstance(term, ast.Name) and term.id.startswith(HAS_GLUON):
+                found[term] = Condition(Kind.PLATFORM, (graph.value(term),))
         if new and old.kernel.name.startswith(new.kernel.name + FALLBACK) and len(found) == len(terms):
             yield Guard(node, Launch(graph, new), Launch(graph, old), found)
 

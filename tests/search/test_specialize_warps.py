@@ -7,11 +7,13 @@ import subprocess
 import sys
 from dataclasses import replace
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 
 from harness import Harness, Status, load_task
 from harness.values.verdict import Launch
+from search.domains.relax import without_fallbacks
 from search.evolve.promise import Promises
 from search.export.best import compose
 from search.export.dispatch import Platform
@@ -204,6 +206,17 @@ def test_on_another_release_or_without_gluon_an_export_loads_and_takes_the_plain
         return specialized.loaded(source.replace("triton.experimental", package)).__globals__["HAS_GLUON_1"]
 
     assert [guard(triton.__version__), guard("2.1.0"), guard("2.1.0", "triton.missing")] == [True, False, False]
+
+
+def test_its_guard_keeps_only_what_no_domain_implies():
+    def exported(*launched):
+        trace = SimpleNamespace(launches=[SimpleNamespace(kernel=name) for name in launched])
+        return without_fallbacks(specialised(MATMUL), {(1,): trace})
+
+    source = exported("matmul_kernel")
+    assert re.search(r"if \(\s+HAS_GLUON and not torch.compiler.is_compiling\(\)\s+\):", source)
+    assert "matmul_kernel_fallback[" in source
+    assert exported("matmul_kernel", "matmul_kernel_fallback") == specialised(MATMUL)
 
 
 def test_a_gluon_seed_has_knobs_and_no_rewrites():
