@@ -131,7 +131,12 @@ def test_a_drafted_winner_asserts_only_what_its_domain_leaves_open_and_serves_co
     body = """
 torch.set_default_device(None)
 x, w = (torch.randn(shape, device="cuda").bfloat16() for shape in ((4099, 256), (256,)))
-return torch.equal(torch.compile(run, dynamic=True, fullgraph=True)(x, w), run(x, w)), served(run, x, w)[1]
+stacks, inductor = [], torch._dynamo.lookup_backend("inductor")
+backend = lambda graph, inputs: stacks.extend(at.stack_trace for at in graph.graph.nodes) or inductor(graph, inputs)
+compiled = torch.compile(run, dynamic=True, fullgraph=True, backend=backend)(x, w)
+# Inductor passes a float as float64, so the last bit may differ.
+torch.testing.assert_close(compiled, run(x, w))
+return "in drafted" in str(stacks), served(run, x, w)[1]
 """
     assert device == "cpu" or called(outcome, device, body) == (True, True)
 
