@@ -89,6 +89,8 @@ class Host:
         if made := next((at for at in reversed(lines) if isinstance(at, ast.Assign) and name in writes(at)), None):
             text, order = ast.unparse(made.value), _order(sizes, strides)
             if order is None:
+                if any(re.fullmatch(r"u\d+", size) for size in reads(strides)):
+                    raise NoDraft("a size in it depends on the data")
                 made.value = expression(f"{self._strided}({text}, {ast.unparse(strides)})")
             else:
                 made.value = expression(f"{text}.contiguous({f'memory_format={order}' * bool(order)})")

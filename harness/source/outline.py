@@ -182,6 +182,10 @@ def free_names(node: ast.AST) -> set[str]:
     """The names that a node reads from the scope around it."""
     if isinstance(node, ast.Name):
         return set() if isinstance(node.ctx, ast.Store) else {node.id}
+    if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+        own = {name for loop in node.generators for name in _assigned(loop.target)}
+        inside = {name for child in ast.iter_child_nodes(node) for name in free_names(child)}
+        return (inside - own) | free_names(node.generators[0].iter)
     if not isinstance(node, _SCOPES):
         return {name for child in ast.iter_child_nodes(node) for name in free_names(child)}
     body: list[ast.AST] = [node.body] if isinstance(node, ast.Lambda) else [*node.body]

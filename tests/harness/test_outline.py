@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from harness.source.outline import Outline
+from harness.source.outline import Outline, free_names
 from harness.source.text import read_source
 from search import khash
 from search.sites.sites import knob_values
@@ -60,3 +60,16 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, style):
 def test_a_fence_in_a_docstring_is_no_reply(tmp_path):
     (tmp_path / "k.py").write_text(source := f'"""Use:\n```python\nrun(x)\n```\n"""\n{SEED}')
     assert read_source(tmp_path / "k.py") == source
+
+
+@pytest.mark.parametrize(
+    ("code", "names"),
+    [
+        ("all(a == b for a, b in pairs)", {"all", "pairs"}),
+        ("[x for x in x]", {"x"}),
+        ("{key: at for key in keys for at in table[key] if at > least}", {"keys", "table", "least"}),
+        ("def f(rows):\n    return {row for row in rows}, row", {"row"}),
+    ],
+)
+def test_a_comprehension_s_variables_are_its_own(code, names):
+    assert free_names(ast.parse(code)) == names

@@ -189,6 +189,23 @@ def test_a_batch_of_one_that_a_convolution_fixes_has_a_draft():
 
 
 @pytest.mark.slow
+@pytest.mark.internals
+def test_a_library_s_result_gets_the_strides_that_the_kernels_rely_on():
+    attended = "F.scaled_dot_product_attention(x, x, x)"
+    body = f"return softmax({attended}.reshape(-1, 16)).view(x.shape)"
+    program = Program(f"{attended}.softmax(-1)", SOFTMAX, body, (3, 2, 8, 16), "pass")
+    source, verdict = drafted(program, program.source)
+    assert (verdict.reason, "= with_strides(" in source) == ("", True)
+
+
+@pytest.mark.slow
+def test_a_size_that_depends_on_the_data_is_named_as_the_obstacle():
+    picked = "x.index_put(torch.where(x > 0), x.new_zeros(()))"
+    program = Program(f"{picked}.softmax(-1)", SOFTMAX, f"return softmax({picked})")
+    assert "depends on the data" in drafted(program, program.source)[1].reason
+
+
+@pytest.mark.slow
 def test_complex_numbers_are_named_as_the_obstacle():
     assert "complex numbers" in first_draft(load_task("whisper_log_mel"))[0].reason
 
