@@ -27,6 +27,8 @@ class Tile:
     last_axis: bool
     copies: tuple[ast.expr, ...] = ()
     """For a literal: the other places in the kernel where the same number means the same tile."""
+    axes: frozenset[int] = frozenset()
+    """Those of the grid whose program id steps by it."""
 
 
 def tiles(kernel: Kernel) -> list[Tile]:
@@ -38,7 +40,7 @@ def tiles(kernel: Kernel) -> list[Tile]:
             name = root.arg if isinstance(root, ast.arg) else getattr(root, "id", "tile")
             covers = size not in uses.steps or size in uses.held_to_a_size
             needs_grid = size in uses.steps and not uses.steps[size]
-            found.append(Tile(root, name, covers, needs_grid, size in uses.last_axes, copies))
+            found.append(Tile(root, name, covers, needs_grid, size in uses.last_axes, copies, uses.axes(size)))
     return sorted(found, key=lambda tile: (not isinstance(tile.root, ast.arg), tile.root.lineno, tile.root.col_offset))
 
 
@@ -72,6 +74,8 @@ class _Uses:
         self.sizes = dict.fromkeys(at for at in found if at.op != "constant" or at.literal >= _SMALLEST)
         self.steps: dict[Value, bool] = {}
         """The sizes that something steps by, and whether a loop does."""
+        self._counts: dict[Value, list[Value]] = {}
+        """What each size is multiplied by, where that counts programs or iterations."""
         for user, step, is_looped in self._stepping():
             for root in self._noted(user, step):
                 self.steps[root] = self.steps.get(root, False) or is_looped
@@ -87,6 +91,10 @@ class _Uses:
                 for user in (at for at in tests if at.op in ("eq", "mod")):
                     for size in user.inputs:
                         self._noted(user, size)
+
+    def axes(self, size: Value) -> frozenset[int]:
+        ids = (at for at in self._function.upstream(self._counts.get(size, ())) if at.op == "program_id")
+        return frozenset(axis for at in ids if (axis := at["axis"].integer) is not None)
 
     def places(self, size: Value) -> Sequence[Root]:
         """Where a size is first named. For a literal: every place where it stands for the tile."""
@@ -127,6 +135,8 @@ class _Uses:
                     yield user, size, True
                 is_count = other.loops or kernel.follows(other, "program_id", "helper")
                 if user.op == "mul" and is_count and not kernel.follows(other, "arange"):
+                    for root in _roots(size):
+                        self._counts.setdefault(root, []).append(other)
                     yield user, size, bool(other.loops)
 
     def _held(self, test: Value) -> list[Value]:

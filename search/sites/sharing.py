@@ -222,11 +222,16 @@ class Sharing:
         passed_on = {program.binding.get(node) for value in arguments for node in ast.walk(value)} - {None}
         reached = [node for node in program.reach(launch.grid) if node in behind]
         divisions = [at for at in self._divisions(reached) if program.binding.get(at[2]) not in passed_on]
-        # Two tiles of one size are taken to appear in the grid in the order of the signature.
-        for origin in (origin for tile in self.tiles(launch.kernel) for origin in self.origins(launch, tile)):
+        grid = next((at for at in reached if isinstance(at, ast.Tuple | ast.List)), None)
+        axes = [program.reach(size) for size in grid.elts] if grid else []
+        # Of two tiles of one size, each takes the division on its own axis. On one axis they go by the signature.
+        ranked = sorted(self.tiles(launch.kernel), key=lambda tile: not tile.axes)
+        for tile, origin in ((at, origin) for at in ranked for origin in self.origins(launch, at)):
             if (value := program.constant(origin)) is None or origin in behind or origin in found:
                 continue
             matching = [division for division in divisions if program.constant(division[2]) == value]
+            own = {node for axis, nodes in enumerate(axes) if axis in tile.axes for node in nodes}
+            matching = [at for at in matching if at[0] in own] + [at for at in matching if at[0] not in own]
             has_twin = sum(program.constant(given) == value for given in arguments) > 1
             found[origin] = {}
             for division in matching[: 1 if has_twin else None]:

@@ -219,3 +219,30 @@ def test_a_pinned_config_s_tile_covers_too():
     tuner = '@triton.autotune([triton.Config({"BLOCK": 256}), triton.Config({"BLOCK": 512})], ["n"])\n@triton.jit'
     source = moved(edited(COVERING, "@triton.jit", tuner, ", BLOCK=size", ""), "pin_config")
     assert [(site.value, site.covers) for site in tiles(source, "scan")] == [(256, True)]
+
+
+TWINS = f"""{HEAD}@triton.jit
+def double(x, y, M, N, BM: tl.constexpr, BN: tl.constexpr):
+    cols = tl.program_id(0) * BN + tl.arange(0, BN)
+    for first in range(0, M, BM):
+        rows = (first + tl.arange(0, BM))[:, None]
+        mask = (rows < M) & (cols[None, :] < N)
+        tl.store(y + rows * N + cols[None, :], 2 * tl.load(x + rows * N + cols[None, :], mask), mask)
+
+
+def run(x):
+    (M, N), y = x.shape, torch.zeros_like(x)
+    double[(triton.cdiv(N, 16),)](x, y, M, N, BM=16, BN=16)
+    return y
+"""
+SWAPPED = ("range(0, M, BM)", "tl.static_range(1)", "(first +", "(tl.program_id(1) * BM +")
+
+
+@pytest.mark.parametrize(
+    "edits", [(), (*SWAPPED, "16),)]", "16), triton.cdiv(M, 16))]")], ids=["one in a loop", "columns first"]
+)
+def test_of_two_equal_tiles_each_takes_the_literal_on_its_own_axis(edits):
+    source = edited(TWINS, *edits)
+    tuned = [with_knobs(source, {name: size}) for name in ("BM", "BN") for size in (4, 64)]
+    script = "def probe():\n    x = torch.randn(40, 50)\n    return torch.equal(run(x), 2 * x)"
+    assert results(tuned, script) == [True] * 4
