@@ -142,7 +142,7 @@ class Finisher:
     async def _among(self, shapes: Sequence[Shape]) -> list[Route]:
         leaders, is_captured = self._leaders, bool(self._harness.task.launches)
         trials = [trial for history in leaders.history.values() for trial in _unlike(history[:0:-1])]
-        trials += leaders.pinned.values() if is_captured else ()
+        trials += [trial for configs in leaders.pinned.values() for trial in configs if is_captured]
         # An autotuner whose pick was wrong, by the first config's results, may be faster than any that is right.
         if is_captured and leaders.cures:
             return []
@@ -156,7 +156,7 @@ class Finisher:
     async def _examiner(self, shape: Shape, axes: Sequence[int]) -> Examiner | None:
         leaders = self._leaders
         # An autotuner would benchmark at every size, so its best config stands for it.
-        baseline = leaders.pinned[shape].source if shape in leaders.pinned else self._seed
+        baseline = leaders.pinned[shape][0].source if shape in leaders.pinned else self._seed
         examiner = Examiner(self._harness, self._seed, baseline, self._entry, leaders.seeds[shape])
         if obstacle := await examiner.start(axes):
             self._notes.append(f"The seed keeps {shape_name(shape)}, since {obstacle}.")
@@ -184,7 +184,7 @@ class Finisher:
     async def _raced(self, source: str, routes: Sequence[Route]) -> list[Standing] | Verdict:
         """The standings of the export, with fresh and interleaved times."""
         harness, confirmed = self._harness, []
-        leaders = [*self._leaders.history.values(), self._leaders.pinned.values()]
+        leaders = [*self._leaders.history.values(), *self._leaders.pinned.values()]
         trials = {trial.trial: trial for history in leaders for trial in history}
         for shape, first in self._leaders.seeds.items():
             calls = await harness.signatures(self._seed, shape, [shape]) if routes else {}

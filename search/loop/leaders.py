@@ -18,6 +18,8 @@ _MARGIN = 0.998
 _UNTIMED_MARGIN = 0.99
 _DUEL_ROUNDS = 12
 _LONG_DUEL_ROUNDS = 4
+# Trials are not timed in turns, so the fastest config may read as the second or third.
+_PINNED = 3
 
 
 def with_verdict(trial: Trial, verdict: Verdict) -> Trial:
@@ -50,8 +52,8 @@ class Leaders:
         self.best: dict[Shape, Trial] = {}
         self.history: dict[Shape, list[Trial]] = defaultdict(list)
         """Each shape's leaders, from the seed to the best."""
-        self.pinned: dict[Shape, Trial] = {}
-        """The fastest of the seed's own configs, where it has an autotuner."""
+        self.pinned: dict[Shape, list[Trial]] = {}
+        """The fastest few of the seed's own configs, in order, where it has an autotuner."""
 
     @property
     def contests(self) -> int:
@@ -72,7 +74,8 @@ class Leaders:
 
     def observe(self, trial: Trial) -> None:
         if trial.move == PIN_CONFIG.name and trial.generation == 1 and trial.status is Status.OK:
-            self.pinned[trial.shape] = min(self.pinned.get(trial.shape, trial), trial, key=lambda at: at.cost)
+            ranked = sorted([*self.pinned.get(trial.shape, ()), trial], key=lambda at: at.cost)
+            self.pinned[trial.shape] = ranked[:_PINNED]
         self._is_repaired |= trial.move == stabilize.NAME
         if trial.leader:
             self.history[trial.shape].append(trial)

@@ -68,3 +68,10 @@ def test_the_next_fastest_goes_when_a_challenger_fails_or_is_cancelled():
         assert (arena.leaders.challengers, arena.leaders.contests) == (0, 0)
 
     asyncio.run(play())
+
+
+def test_the_three_fastest_of_an_autotuner_s_configs_are_kept():
+    leaders = Arena().leaders
+    for cost in (120, 90, 130, 100, 110):
+        leaders.observe(Trial(-1, (), 1, "pin_config", (1,), str(cost), str(cost), Status.OK, estimate=cost))
+    assert [at.cost for at in leaders.pinned[1,]] == [90, 100, 110]
