@@ -12,7 +12,7 @@ from harness.draft.errors import NoDraft
 from harness.draft.helpers import helpers_of, needs_libdevice
 from harness.draft.host import STRIDED, Host
 from harness.draft.kernels import Kernel, computes, plain_kernel
-from harness.draft.trees import Namer, assigned, callee
+from harness.draft.trees import Namer, assigned, callee, reads
 from harness.source.outline import free_names
 from harness.values.draft import MARK
 
@@ -115,7 +115,7 @@ class OutputCode:
         result = returned.format(out=results, given=names) if returned else ", ".join(results) or "None"
         choices = min(max(len(at.configs) for at in kernels.values()), _MOST_CHOICES)
         bodies = [[*_switched(host.body(kernels, at), switches), f"return {result}"] for at in range(choices)]
-        words = set(re.findall(r"\w+", "\n".join([*bodies[0], *tests])))
+        words = set(reads(ast.parse("\n".join([*bodies[0], *tests]))))
         parameters = tuple(at for at in names if at in words)
         first = next(at for at in parameters if re.search(rf"(?<!= )\b{at}\b", "\n".join(bodies[0])))
         head = [

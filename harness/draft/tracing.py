@@ -62,6 +62,7 @@ def trace(
     An operand's first axis is a symbol too if it is `batched`. The results that are to be `contiguous` are made so.
     With `keeps_ones`, an axis that has one element in the first call is no symbol.
     """
+    from torch._dispatch.python import enable_python_dispatcher
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -92,6 +93,13 @@ def trace(
             graph = make_fx(flat, dict(decompositions))(*inputs)
         except _Differentiates:
             graph = make_fx(_on_the_card(make_fx(flat)(*map(_on_meta, inputs))), dict(decompositions))(*inputs)
+        except RuntimeError as error:
+            if "symbolic sizes" not in str(error):
+                raise
+            # `matmul` of three axes by two takes symbols only in its Python form. The operators' usual forms go first,
+            # since they fix more sizes, and Inductor is then much quicker.
+            with enable_python_dispatcher():
+                graph = make_fx(flat, dict(decompositions))(*inputs)
     written = [at for at, value in enumerate(inputs) if getattr(value, "_version", 0) != versions[at]]
     if any(node.op == "get_attr" for node in graph.graph.nodes):
         raise NoDraft("it computes with a tensor that is no input, parameter or buffer")

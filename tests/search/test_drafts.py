@@ -199,6 +199,22 @@ def test_a_library_s_result_gets_the_strides_that_the_kernels_rely_on():
 
 
 @pytest.mark.slow
+@pytest.mark.internals
+@pytest.mark.parametrize(
+    ("before", "shape", "layers"),
+    [
+        ("x @ self.w", (3, 5, 16), "self.w = nn.Parameter(torch.randn(16, 16) / 4)"),
+        ("self.conv(x)", (3, 2, 6, 8), "self.conv, self.bias = nn.Conv2d(2, 4, 3), nn.Parameter(torch.randn(4))"),
+    ],
+    ids=["a product of three axes", "an idle weight that is named as a keyword is"],
+)
+def test_it_has_a_draft(before, shape, layers):
+    body = f"y = {before}\nreturn softmax(y.view(-1, y.shape[-1])).view(y.shape)"
+    program = Program(f"({before}).softmax(-1)", SOFTMAX, body, shape, layers)
+    assert drafted(program, program.source)[1].reason == ""
+
+
+@pytest.mark.slow
 def test_a_size_that_depends_on_the_data_is_named_as_the_obstacle():
     picked = "x.index_put(torch.where(x > 0), x.new_zeros(()))"
     program = Program(f"{picked}.softmax(-1)", SOFTMAX, f"return softmax({picked})")
