@@ -29,6 +29,8 @@ class Tile:
     """For a literal: the other places in the kernel where the same number means the same tile."""
     axes: frozenset[int] = frozenset()
     """Those of the grid whose program id steps by it."""
+    extents: frozenset[str] = frozenset()
+    """The parameters that it divides, or that a mask holds its lanes against."""
 
 
 def tiles(kernel: Kernel) -> list[Tile]:
@@ -40,7 +42,8 @@ def tiles(kernel: Kernel) -> list[Tile]:
             name = root.arg if isinstance(root, ast.arg) else getattr(root, "id", "tile")
             covers = size not in uses.steps or size in uses.held_to_a_size
             needs_grid = size in uses.steps and not uses.steps[size]
-            found.append(Tile(root, name, covers, needs_grid, size in uses.last_axes, copies, uses.axes(size)))
+            axes, extents = uses.axes(size), uses.extents(size)
+            found.append(Tile(root, name, covers, needs_grid, size in uses.last_axes, copies, axes, extents))
     return sorted(found, key=lambda tile: (not isinstance(tile.root, ast.arg), tile.root.lineno, tile.root.col_offset))
 
 
@@ -95,6 +98,14 @@ class _Uses:
     def axes(self, size: Value) -> frozenset[int]:
         ids = (at for at in self._function.upstream(self._counts.get(size, ())) if at.op == "program_id")
         return frozenset(axis for at in ids if (axis := at["axis"].integer) is not None)
+
+    def extents(self, size: Value) -> frozenset[str]:
+        function = self._function
+        lanes = function.downstream(at for at in function.written("arange") if size in _roots(at["end"]))
+        limits = [test.inputs[1] for test in function.written("lt") if test.inputs[0] in lanes]
+        limits += [at.inputs[0] for at in function.written("cdiv", "floordiv") if _roots(at.inputs[1]) == [size]]
+        roots = (root for limit in limits for root in _roots(limit))
+        return frozenset(at.data.name for at in roots if at.op == "parameter" and at not in self.sizes)
 
     def places(self, size: Value) -> Sequence[Root]:
         """Where a size is first named. For a literal: every place where it stands for the tile."""

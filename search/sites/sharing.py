@@ -224,17 +224,18 @@ class Sharing:
         divisions = [at for at in self._divisions(reached) if program.binding.get(at[2]) not in passed_on]
         grid = next((at for at in reached if isinstance(at, ast.Tuple | ast.List)), None)
         axes = [program.reach(size) for size in grid.elts] if grid else []
-        # Of two tiles of one size, each takes the division on its own axis. On one axis they go by the signature.
-        ranked = sorted(self.tiles(launch.kernel), key=lambda tile: not tile.axes)
+        # Of two tiles of one size, each takes the division on its own axis. On one axis it takes that of its extent.
+        ranked = sorted(self.tiles(launch.kernel), key=lambda tile: (not tile.axes, not tile.extents))
         for tile, origin in ((at, origin) for at in ranked for origin in self.origins(launch, at)):
             if (value := program.constant(origin)) is None or origin in behind or origin in found:
                 continue
             matching = [division for division in divisions if program.constant(division[2]) == value]
-            own = {node for axis, nodes in enumerate(axes) if axis in tile.axes for node in nodes}
-            matching = [at for at in matching if at[0] in own] + [at for at in matching if at[0] not in own]
-            has_twin = sum(program.constant(given) == value for given in arguments) > 1
+            if matching and sum(program.constant(given) == value for given in arguments) > 1:
+                own = {node for axis, nodes in enumerate(axes) if axis in tile.axes for node in nodes}
+                extents = list(filter(None, (passed(launch.call, launch.kernel, at) for at in tile.extents)))
+                matching = [max(matching, key=lambda at: (at[0] in own, self._likeness(at[1], extents)))]
             found[origin] = {}
-            for division in matching[: 1 if has_twin else None]:
+            for division in matching:
                 divisions.remove(division)
                 node, numerator, divisor = division
                 found[origin][divisor] = 0
@@ -243,6 +244,12 @@ class Sharing:
                     if isinstance(term, ast.expr) and number in (value, value - 1):
                         found[origin][term] = (number or 0) - value
         return found
+
+    def _likeness(self, size: ast.expr, others: list[ast.expr]) -> float:
+        """The share of their parts that they have in common, counting what their names stand for."""
+        reached = self._program.reach(size), self._program.reach(*others)
+        one, other = ({ast.dump(at) for at in nodes if isinstance(at, ast.expr)} for nodes in reached)
+        return len(one & other) / len(one | other)
 
     def _divisions(self, nodes: list[ast.AST]) -> Iterator[tuple[ast.AST, ast.expr, ast.expr]]:
         for node in nodes:

@@ -246,3 +246,46 @@ def test_of_two_equal_tiles_each_takes_the_literal_on_its_own_axis(edits):
     tuned = [with_knobs(source, {name: size}) for name in ("BM", "BN") for size in (4, 64)]
     script = "def probe():\n    x = torch.randn(40, 50)\n    return torch.equal(run(x), 2 * x)"
     assert results(tuned, script) == [True] * 4
+
+
+FLAT = f"""{HEAD}@triton.jit
+def double(x, y, M, N, across, BM: tl.constexpr, BN: tl.constexpr):
+    rows = (tl.program_id(0) // across * BM + tl.arange(0, BM))[:, None]
+    cols = (tl.program_id(0) % across * BN + tl.arange(0, BN))[None, :]
+    mask = (rows < M) & (cols < N)
+    tl.store(y + rows * N + cols, 2 * tl.load(x + rows * N + cols, mask), mask)
+
+
+def run(x):
+    (M, N), y = x.shape, torch.zeros_like(x)
+    double[(triton.cdiv(N, 16) * triton.cdiv(M, 16),)](x, y, M, N, 0, BM=16, BN=16)
+    return y
+"""
+COUNTED = ("    rows = (", "    across = tl.cdiv(N, BN)\n    rows = (")
+WRAPPED = ("(rows < M) & (cols < N)", "tl.full((BM, BN), True, tl.int1)\n    rows, cols = rows % M, cols % N")
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        COUNTED,
+        (*COUNTED, *WRAPPED),
+        (
+            *COUNTED,
+            "y, M, N, 0",
+            "y, x.shape[0], x.shape[1], 0",
+            "(N, 16)",
+            "(x.shape[1], 16)",
+            "(M, 16)",
+            "(x.shape[0], 16)",
+        ),
+        ("    double[(triton.cdiv(N, 16)", "    across = (N + 15) // 16\n    double[(across", "N, 0,", "N, across,"),
+        (*COUNTED, "(M, N), y = x.shape, ", "M = len(x)\n    N, y = x.numel() // M, "),
+    ],
+    ids=["masked", "unmasked", "sizes with no names", "counted by the host", "one size from the other"],
+)
+def test_of_two_equal_tiles_on_one_axis_each_takes_the_literal_that_divides_its_size(edits):
+    source = edited(FLAT, *edits)
+    tuned = [with_knobs(source, {name: size}) for name in ("BM", "BN") for size in (4, 64)]
+    script = "def probe():\n    return all(torch.equal(run(x), 2 * x) for x in map(torch.randn, [(65, 64), (64, 65)]))"
+    assert results(tuned, script) == [True] * 4
