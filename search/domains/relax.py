@@ -21,7 +21,7 @@ from search.ir.tiles import tiles
 from search.ir.value import Value
 from search.rewrite.constants import is_count, leave_unspecialised
 from search.rewrite.editor import Editor
-from search.rewrite.guards import guards
+from search.rewrite.guards import guards, set_test
 from search.source.edits import Text
 from search.source.program import JITS, Program
 from search.source.scopes import parameters, parse
@@ -69,7 +69,8 @@ def without_fallbacks(source: str, traces: Traces) -> str:
     """
     program, text = Program(parse(source)), Text(source)
     edit, launched = Editor(program, text), {launch.kernel for trace in traces.values() for launch in trace.launches}
-    for guard in reversed(list(guards(graph_of(program), of_platforms=True))):
+    # An outer guard's text takes in the edits of one inside it, which therefore goes first.
+    for guard in sorted(guards(graph_of(program), of_platforms=True), key=lambda at: -at.node.lineno):
         kernel = Kernel(program, text, guard.launch.kernel)
         held = kernel.name in launched and guard.fallback.kernel.name not in launched and len(kernel.launches) == 1
         signs = [at.operands[0] for at in guard.conditions.values() if at.kind is Kind.POSITIVE]
@@ -77,7 +78,7 @@ def without_fallbacks(source: str, traces: Traces) -> str:
             continue
         if any(at.kind is Kind.PLATFORM for at in guard.conditions.values()):
             kept = [term for term, at in guard.conditions.items() if at.kind in (Kind.PLATFORM, Kind.EAGER)]
-            edit.replace(guard.node.test, " and ".join(map(text.of, sorted(kept, key=text.span))))
+            set_test(edit, text, guard.node, " and ".join(map(text.of, sorted(kept, key=text.span))))
         else:
             with suppress(NotApplicable):
                 edit.replace(guard.node, edit.block(guard.node.body))

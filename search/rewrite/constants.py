@@ -143,6 +143,10 @@ def leave_unspecialised(edit: Editor, jit: ast.expr, names: list[str]) -> None:
     if not isinstance(jit, ast.Call):
         edit.replace(jit, f"{edit.of(jit)}(do_not_specialize={listed})")
     elif given := argument(jit, "do_not_specialize"):
-        edit.replace(given, f"[*({edit.of(given)} or ()), {listed[1:]}")
+        if isinstance(given, ast.List | ast.Tuple):
+            quoted = [*map(edit.of, given.elts), *(f'"{name}"' for name in names)]
+            edit.replace(given, f"[{', '.join(dict.fromkeys(quoted))}]")
+        else:
+            edit.replace(given, f"[*({edit.of(given)} or ()), {listed[1:]}")
     else:
         edit.set_keyword(jit, "do_not_specialize", listed)

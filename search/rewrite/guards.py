@@ -11,11 +11,11 @@ from search.ir.errors import NotApplicable
 from search.ir.graph import Graph
 from search.ir.launch import Launch
 from search.ir.value import Value
-from search.rewrite.editor import NOT, bracket
+from search.rewrite.editor import NOT, Editor, bracket
 from search.rewrite.file import FileEdit
 from search.rewrite.launches import LaunchEdit
 from search.rewrite.spelling import Names
-from search.source.edits import Edit
+from search.source.edits import Edit, Text
 from search.source.program import FALLBACK, HAS_GLUON
 
 
@@ -42,7 +42,7 @@ class Wanted:
 def guards(graph: Graph, of_platforms: bool = False) -> Iterator[Guard]:
     """A fallback behind any test that is no condition of a move's is the author's, and may not serve every input.
 
-    Only with `of_platforms` does it find those that also test the platform.
+    Only with `of_platforms` does it find those that also test the platform, and those around such a one.
     """
     program = graph.program
     launches = {launch.call: launch for launch in program.launches}
@@ -52,19 +52,25 @@ def guards(graph: Graph, of_platforms: bool = False) -> Iterator[Guard]:
             isinstance(node, ast.If) and node.orelse == [program.parent[call]]
         ):
             continue
-        last = (
-            node.body[-1].body[-1]
-            if isinstance(node.body[-1], ast.Try) and not node.body[-1].handlers
-            else node.body[-1]
-        )
+        last = _last_step(node)
+        if of_platforms and isinstance(last, ast.If) and any(map(_tests_platform, ast.walk(last.test))):
+            last = _last_step(last)
         new = launches.get(last.value) if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call) else None
         terms = node.test.values if isinstance(node.test, ast.BoolOp) and type(node.test.op) is ast.And else [node.test]
         found = {term: condition for term in terms if (condition := condition_in(graph.value(term)))}
-        for term in terms if of_platforms else ():
-            if isinstance(term, ast.Name) and term.id.startswith(HAS_GLUON):
-                found[term] = Condition(Kind.PLATFORM, (graph.value(term),))
+        for term in filter(_tests_platform, terms) if of_platforms else ():
+            found[term] = Condition(Kind.PLATFORM, (graph.value(term),))
         if new and old.kernel.name.startswith(new.kernel.name + FALLBACK) and len(found) == len(terms):
             yield Guard(node, Launch(graph, new), Launch(graph, old), found)
+
+
+def _last_step(guard: ast.If) -> ast.stmt:
+    last = guard.body[-1]
+    return last.body[-1] if isinstance(last, ast.Try) and not last.handlers else last
+
+
+def _tests_platform(term: ast.AST) -> bool:
+    return isinstance(term, ast.Name) and term.id.startswith(HAS_GLUON)
 
 
 def add_guards(edit: FileEdit, wanted: Mapping[Launch, Wanted]) -> None:
@@ -122,8 +128,14 @@ def _can_join(edit: FileEdit, guard: Guard, wanted: Wanted) -> bool:
 def _narrow(edit: FileEdit, guard: Guard, conditions: Sequence[Condition[str]]) -> None:
     text, node = edit.kernel.text, guard.node
     terms = [*(bracket(text.of(term), NOT) for term in guard.conditions), *map(str, conditions)]
-    both = _laid_out(edit, terms).replace("\n", "\n" + edit.indent(node))
-    edit.splice(node, Edit(text.span(node)[0], text.source.index(":", text.span(node.test)[1]), f"if {both}"))
+    set_test(edit, text, node, _laid_out(edit, terms).replace("\n", "\n" + edit.indent(node)))
+
+
+def set_test(edit: Editor, text: Text, guard: ast.If, test: str) -> None:
+    """The brackets around the old one go with it."""
+    keyword = "elif" if edit.is_elif(guard) else "if"
+    colon = text.source.index(":", text.span(guard.test)[1])
+    edit.splice(guard, Edit(text.span(guard)[0], colon, f"{keyword} {test}"))
 
 
 def _laid_out(edit: FileEdit, terms: Sequence[str]) -> str:

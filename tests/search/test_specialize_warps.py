@@ -1,5 +1,6 @@
 """`specialize_warps`, and Gluon files as seeds."""
 
+import ast
 import asyncio
 import json
 import re
@@ -208,15 +209,31 @@ def test_on_another_release_or_without_gluon_an_export_loads_and_takes_the_plain
     assert [guard(triton.__version__), guard("2.1.0"), guard("2.1.0", "triton.missing")] == [True, False, False]
 
 
-def test_its_guard_keeps_only_what_no_domain_implies():
-    def exported(*launched):
-        trace = SimpleNamespace(launches=[SimpleNamespace(kernel=name) for name in launched])
-        return without_fallbacks(specialised(MATMUL), {(1,): trace})
+def exported(source, *launched):
+    trace = SimpleNamespace(launches=[SimpleNamespace(kernel=name) for name in launched])
+    return without_fallbacks(source, {(1,): trace})
 
-    source = exported("matmul_kernel")
-    assert re.search(r"if \(\s+HAS_GLUON and not torch.compiler.is_compiling\(\)\s+\):", source)
+
+def test_its_guard_keeps_only_what_no_domain_implies():
+    source = exported(specialised(MATMUL), "matmul_kernel")
+    assert "if HAS_GLUON and not torch.compiler.is_compiling():" in source
     assert "matmul_kernel_fallback[" in source
-    assert exported("matmul_kernel", "matmul_kernel_fallback") == specialised(MATMUL)
+    assert exported(specialised(MATMUL), "matmul_kernel", "matmul_kernel_fallback") == specialised(MATMUL)
+
+
+def test_an_earlier_guard_around_its_own_goes_too():
+    source = specialised(MOVE["descriptors"].variants(MATMUL)[0])
+    host = exported(source, "matmul_kernel").partition("def run(")[2]
+    assert re.findall(r"\bif .*", host) == ["if HAS_GLUON and not torch.compiler.is_compiling():"]
+    assert re.findall(r"(\w+)\[.*\]\(", host) == ["matmul_kernel", "matmul_kernel_fallback2"]
+    assert "data_ptr()" in exported(source, "matmul_kernel", "matmul_kernel_fallback").partition("ALLOCATOR.set")[0]
+
+
+def test_its_counts_join_the_list_of_arguments_that_are_not_specialised():
+    def listed(source):
+        return ast.literal_eval(re.search(r"@gluon.jit\(do_not_specialize=(.*)\)", specialised(source))[1])
+
+    assert listed(edited(MATMUL, "@triton.jit", '@triton.jit(do_not_specialize=("M",))')) == ["M", *listed(MATMUL)]
 
 
 def test_a_gluon_seed_has_knobs_and_no_rewrites():
