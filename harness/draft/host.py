@@ -116,7 +116,10 @@ def _in_plain_torch(node: ast.AST) -> ast.AST | None:
             return expression("device")
         case ast.Call(ast.Name("empty_strided_cuda"), [sizes, strides, _]):
             is_plain = _order(sizes, strides) == ""
-            maker = f"empty({given[0]}" if is_plain else f"empty_strided({given[0]}, {given[1]}"
+            # torch reads sizes faster one by one than from a tuple.
+            is_spread = isinstance(sizes, ast.Tuple) and len(sizes.elts) > 1
+            spelt = given[0][1:-1] if is_spread else given[0]
+            maker = f"empty({spelt}" if is_plain else f"empty_strided({given[0]}, {given[1]}"
             return expression(f"torch.{maker}, dtype={given[2]}, device=device)")
         case ast.Call(ast.Name("reinterpret_tensor")):
             offset = f", {given[0]}.storage_offset() + {given[3]}" if given[3:] not in ([], ["0"]) else ""
