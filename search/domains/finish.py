@@ -33,6 +33,8 @@ CUT_SHORT = "--time ran out while the winners were tried at other sizes. The sam
 
 _ROUNDS, _LONG_ROUNDS = 30, 10
 _LEAST_GAIN, _LEAST_LOSS = 0.005, 0.01
+# On an H100, two loads of one short kernel can read this far apart, however steady each is.
+_LEAST_LOSS_US = 0.1
 _LEADERS_TRIED = 4
 # `torch.compile` gives up after eight graphs. The seed needs up to three, and each domain that is reached one.
 _MOST_COMPILED = 5
@@ -98,7 +100,9 @@ class Finisher:
                 at.trial for at in confirmed if self._gains(at)
             }
             # A config that stands in for an autotuner need not gain, but it must not lose.
-            losing = {at.trial for at in confirmed if self._harness.task.recorded and self._loses(at)}
+            losing = {at.trial for at in confirmed if self._harness.task.recorded and is_slower(at)}
+            losing &= {at.trial for at in routes}
+            self._notes += [f"Trial {at} is left out of best.py: it is slower than the seed." for at in sorted(losing)]
             kept = [at for at in routes if at.trial not in (idle - in_ranges) | losing]
             if len(kept) == len(routes) or not kept:
                 settled = tuple(at if kept and self._gains(at) else self._seeds(at) for at in confirmed)
@@ -205,9 +209,6 @@ class Finisher:
         is_seeds = standing.trial == self._leaders.seeds[standing.shape].trial
         return not is_seeds and (standing.gain > 1 + _noise(standing) or not self._harness.survey.timed)
 
-    def _loses(self, standing: Standing) -> bool:
-        return self._harness.survey.timed and standing.gain < 1 - max(_noise(standing), _LEAST_LOSS)
-
     def _seeds(self, standing: Standing) -> Standing:
         first = self._leaders.seeds[standing.shape]
         return replace(standing, trial=first.trial, knobs=first.knobs, best=standing.seed)
@@ -226,6 +227,12 @@ def standings(leaders: Leaders) -> list[Standing]:
         Standing(shape, trial.trial, trial.knobs, _figures(leaders.seeds[shape]), _figures(trial))
         for shape, trial in leaders.best.items()
     ]
+
+
+def is_slower(standing: Standing) -> bool:
+    """Whether the winner was timed, and lost to the seed beyond noise."""
+    lost_us = (standing.best.latency_us or 0) - (standing.seed.latency_us or 0)
+    return lost_us > _LEAST_LOSS_US and standing.gain < 1 - max(_noise(standing), _LEAST_LOSS)
 
 
 async def _gathered(work: Sequence[Awaitable[Any]]) -> list[Any]:

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import khone as library
-from harness import UsageError
+from harness import Figures, UsageError
+from search.domains.finish import is_slower
+from search.record.summary import Standing
 from tests.capturing import LENGTHS, capture_oddities, capture_steps, command, python
 
 oddities = pytest.fixture(capture_oddities, scope="module", name="oddities")
@@ -193,6 +195,15 @@ def test_torch_compile_traces_the_winner_and_after_undo_the_original(tuned):
     print(json.dumps(homes))
     """
     assert python(body, home, TRITON_INTERPRET="0")[0] == ["khone", "shop.gate", "shop.gate"]
+
+
+@pytest.mark.parametrize(
+    ("seed_us", "best_us", "slower"),
+    [(1.82, 1.91, False), (1.82, 1.95, True), (200, 201, False), (200, 204, True), (None, None, False)],
+)
+def test_a_config_gives_way_to_its_autotuner_only_beyond_noise(seed_us, best_us, slower):
+    seed, best = (Figures((8,), us, spread=0.0003) for us in (seed_us, best_us))
+    assert is_slower(Standing((8,), 1, {}, seed, best)) is slower
 
 
 @pytest.mark.gpu
