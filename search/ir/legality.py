@@ -1,5 +1,6 @@
 """The questions on which moves' legality rests, each answered once."""
 
+import ast
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -86,6 +87,19 @@ def require_no_early_start(kernel: Kernel) -> None:
     """For a move that may put an access to memory at the very start of a program."""
     if kernel.values("gdc_wait"):
         raise NotApplicable("its programs may start before the kernel ahead of them has ended")
+
+
+def only_orders_launches(kernel: Kernel, statement: ast.stmt) -> bool:
+    """Whether it is a dependent launch's wait or signal, which means the same in every program and at any line."""
+    span, bindings = kernel.function.span[statement], kernel.program.scopes[kernel.node].bindings
+    own = kernel.values(*EFFECTS, *LOADS, "program_id", "num_programs", within=span)
+    names = {at.id for at in ast.walk(statement) if isinstance(at, ast.Name)} & bindings.keys()
+    return (
+        bool(own)
+        and all(at.op.startswith("gdc_") for at in own)
+        and all(name in kernel.parameters and len(bindings[name].writes) == 1 for name in names)
+        and not any(isinstance(at, ast.Return) for at in ast.walk(statement))
+    )
 
 
 def rewritable(kernel: Kernel) -> list[Launch]:

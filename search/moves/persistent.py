@@ -4,6 +4,7 @@
                                       pid = tile
 
 Valid where programs do not wait for one another. The loop lets one tile's stores overlap the next one's loads.
+A dependent launch's `gdc_wait` goes before it.
 """
 
 import ast
@@ -11,7 +12,8 @@ import ast
 from search.ir.errors import NotApplicable
 from search.ir.function import Loop
 from search.ir.kernel import Kernel
-from search.ir.legality import require_independent_programs, require_no_early_start, rewritable
+from search.ir.legality import only_orders_launches, require_independent_programs, rewritable
+from search.ir.operations import EFFECTS, LOADS
 from search.moves.hoist import hoist
 from search.moves.loop_settings import unpipeline_descriptor_loops
 from search.moves.structural import Choices, structural
@@ -69,6 +71,26 @@ def _shares_out_tiles(kernel: Kernel, loop: Loop) -> bool:
     return kernel.follows(step, "num_programs") or (is_run and step.literal == 1 and not kernel.carried(loop))
 
 
+def _outside_loop(kernel: Kernel) -> tuple[list[ast.stmt], list[ast.stmt]]:
+    """The statements of a dependent launch that go before the loop, and those that go after it.
+
+    No load may be lifted above the wait. The next kernel may start only once every tile is past the signal.
+    """
+    first: list[ast.stmt] = []
+    last: list[ast.stmt] = []
+    has_begun = False
+    for statement in kernel.body:
+        own = {at.op for at in kernel.values(*EFFECTS, *LOADS, within=kernel.function.span[statement])}
+        is_late = has_begun and "gdc_launch_dependents" in own
+        if only_orders_launches(kernel, statement) and not (is_late and "gdc_wait" in own):
+            (last if is_late else first).append(statement)
+        elif "gdc_wait" in own:
+            raise NotApplicable(f"line {statement.lineno}: its wait for the kernel before cannot leave the loop")
+        else:
+            has_begun |= bool(own)
+    return first, last
+
+
 class _Wrap:
     """Puts the kernel's body in a loop whose counter stands for the old program id, axis 0 varying fastest."""
 
@@ -83,7 +105,7 @@ class _Wrap:
         if any(_shares_out_tiles(kernel, loop) for loop in kernel.loops):
             raise NotApplicable("each program loops over its share of the tiles already")
         require_independent_programs(kernel)
-        require_no_early_start(kernel)
+        self._first, self._last = _outside_loop(kernel)
         edit.require_own(*self._ids)
         self.tile = edit.fresh("tile")
         self.counts = [edit.fresh(f"tiles_{axis}") for axis in range(max(ranks))]
@@ -108,7 +130,7 @@ class _Wrap:
                 copies.append(f"{(copy := edit.fresh(f'{binding.name}_tile'))} = {binding.name}")
                 for name_node in (at for at in (*binding.reads, *binding.writes) if isinstance(at, ast.Name)):
                     edit.replace(name_node, copy)
-        edit.replace_block(kernel.body, edit.nested(header, "\n".join([*copies, self._without_returns(kernel.body)])))
+        self._enclose(header, copies)
         for count in self.counts:
             edit.add_parameter(count)
         edit.then(hoist)
@@ -120,6 +142,20 @@ class _Wrap:
         for name, size in zip(self.counts, sizes, strict=True):
             launch.pass_value(name, size)
         return " * ".join(sizes)
+
+    def _enclose(self, header: str, copies: list[str]) -> None:
+        edit, body, outside = self.edit, self.kernel.body, [*self._first, *self._last]
+        places = [number for number, at in enumerate(body) if at not in outside]
+        inside = body[places[0] : places[-1] + 1]
+        # A comment above a statement in the middle stays in the loop.
+        first, last = (
+            [edit.statement(at) if at in inside else edit.block([at]) for at in own]
+            for own in (self._first, self._last)
+        )
+        for statement in outside:
+            edit.remove(statement)
+        loop = edit.nested(header, "\n".join([*copies, self._without_returns(inside)]))
+        edit.replace_block(body, "\n".join([*first, loop, *last]))
 
     def _without_returns(self, body: list[ast.stmt]) -> str:
         """Triton allows no `return` in a loop, so what follows one goes under the opposite condition."""

@@ -1,6 +1,8 @@
 """Moves over a whole program: between its launches, and across its loops."""
 
+import ast
 import asyncio
+import re
 from dataclasses import replace
 
 import pytest
@@ -26,6 +28,7 @@ CASES = [
     ("narrow linear, softmax", "fuse_kernels:epilogue", 2, {"clone"}),
     ("linear, pool", "fuse_kernels:partials", 2, {"clone"}),
     ("linear, norm", "fuse_kernels:partials dependent_launch", 2, {"clone"}),
+    ("linear, norm", "dependent_launch tile_run", 2, {"clone"}),
     ("linear, norm", "one_pass", 2, {"clone"}),
     ("linear, torch", "fuse_torch", 1, {"clone"}),
     ("torch, softmax", "fuse_torch", 1, set()),
@@ -159,8 +162,49 @@ def test_a_writer_that_reduces_is_not_done_again_at_each_load():
     assert MOVE["fuse_kernels"].actions(edited(source, "e / tl.sum(e, 0)", "x * x").replace(" - tl.max(x, 0)", ""))
 
 
-def test_nothing_is_moved_ahead_of_the_wait_for_the_kernel_before():
-    source = moved(PROGRAMS["linear, norm"].source, "dependent_launch")
-    for name in ("persistent", "tile_run", "descriptors"):
-        assert MOVE[name].actions(PROGRAMS["linear, norm"].source)
-        assert "may start before" in MOVE[name].why_not(source)
+def test_no_descriptor_is_made_ahead_of_the_wait_for_the_kernel_before():
+    source = PROGRAMS["linear, norm"].source
+    assert MOVE["descriptors"].actions(source)
+    assert "may start before" in MOVE["descriptors"].why_not(moved(source, "dependent_launch"))
+
+
+EARLY = """import triton
+import triton.language as tl
+
+
+@triton.jit
+def scale(x_ptr, w_ptr, EARLY: tl.constexpr):
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    x = tl.load(x_ptr + at)
+    if EARLY:
+        tl.extra.cuda.gdc_wait()
+    tl.store(x_ptr + at, x * tl.load(w_ptr))
+    # The next kernel may start.
+    if EARLY:
+        tl.extra.cuda.gdc_launch_dependents()
+
+
+def run(x, w):
+    scale[(len(x) // 64,)](x, w, True, launch_pdl=True)
+"""
+
+
+@pytest.mark.parametrize("move", ["persistent", "tile_run"])
+def test_a_loop_over_tiles_lies_between_the_wait_and_the_signal(move):
+    (kernel,) = (at for at in ast.parse(moved(EARLY, move)).body if getattr(at, "name", "") == "scale")
+    steps = [re.findall(r"gdc_\w+|tl\.load|tl\.store", ast.unparse(at)) for at in kernel.body]
+    assert list(filter(None, steps)) == [["gdc_wait"], ["tl.load"], ["tl.load", "tl.store"], ["gdc_launch_dependents"]]
+    assert "\n    # The next kernel may start.\n    if EARLY:" in moved(EARLY, move)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "if tl.program_id(0) > 0:\n        tl.extra.cuda.gdc_wait()",
+        "if tl.sum(x) > 0:\n        tl.extra.cuda.gdc_wait()",
+        "if EARLY:\n        tl.extra.cuda.gdc_wait()\n        tl.extra.cuda.gdc_launch_dependents()",
+    ],
+)
+def test_a_wait_that_must_stay_where_it_is_rules_out_a_loop_over_tiles(wait):
+    source = edited(EARLY, "if EARLY:\n        tl.extra.cuda.gdc_wait()", wait)
+    assert "cannot leave the loop" in MOVE["persistent"].why_not(source)

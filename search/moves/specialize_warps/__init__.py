@@ -17,7 +17,7 @@ from functools import lru_cache, partial
 from search.ir.conditions import Kind, condition
 from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
-from search.ir.legality import rewritable
+from search.ir.legality import only_orders_launches, rewritable
 from search.ir.operations import EFFECTS, LOADS, LOCKS, WRITES
 from search.ir.value import Value
 from search.moves.dot_accumulate import DOT_ACCUMULATE
@@ -120,10 +120,8 @@ def _require_plain(kernel: Kernel) -> None:
 def _early_start(kernel: Kernel) -> list[ast.stmt]:
     """The statement that waits for the kernel before, if no access precedes it. The partitions then start after it."""
     for statement in kernel.body:
-        if own := kernel.values(*EFFECTS, *LOADS, within=kernel.function.span[statement]):
-            names = {at.id for at in ast.walk(statement) if isinstance(at, ast.Name)}
-            is_alone = (names & kernel.program.scopes[kernel.node].bindings.keys()) <= kernel.parameters.keys()
-            return [statement] * (is_alone and all(at.op.startswith("gdc_") for at in own))
+        if kernel.values(*EFFECTS, *LOADS, within=kernel.function.span[statement]):
+            return [statement] * only_orders_launches(kernel, statement)
     return []
 
 
