@@ -96,7 +96,7 @@ def _why_fixed(program: Program, kernel: ast.FunctionDef, site: Site) -> str:
         return f"{name} comes from the autotuner's configs. A run writes each config in, and can then tune it."
     if site.covers and not is_undecided:
         return f"{name} must cover a whole axis, so it stays. A rewrite may loop over it: see `khone moves`."
-    if site.kind == "tile" and site.value is None:
+    if site.kind == "tile" and site.value is None and not site.is_tied:
         return (
             f"{name} comes from the caller or from another file. "
             "Unless it is a size of the data, write a number in this file to have it tuned."

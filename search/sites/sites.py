@@ -48,6 +48,8 @@ class Site:
     """Whether it is one of several sizes of its kernel's tiles."""
     covers: bool = False
     """Whether the tile must cover an axis. A smaller one is then right for fewer sizes than the author's was."""
+    is_tied: bool = False
+    """Whether the file chooses this tile, but more than the grid depends on it."""
 
 
 @lru_cache(maxsize=256)
@@ -130,11 +132,10 @@ class _Finder:
             first, *others = decided
             value = None if others else program.constant(first)
             is_free = all(self._is_choice(kernel, origin, sizes, covers) for origin in decided)
-            is_free &= bool(write) and not (covers and others)
-            choices = _tile_choices(value, axes, self._has_dot(kernel)) if is_free else ()
-            return replace(
-                blank, value=value, line=first.lineno, choices=choices, write=write or _refuse, covers=covers
-            )
+            found = replace(blank, value=value, line=first.lineno, write=write or _refuse, covers=covers)
+            if is_free and write and not (covers and others):
+                return replace(found, choices=_tile_choices(value, axes, self._has_dot(kernel)))
+            return replace(found, is_tied=is_free and not write)
 
         apart: dict[LaunchCall, None] = {}
         for origin in self._unclaimed(given):

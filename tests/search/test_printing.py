@@ -12,6 +12,13 @@ from tests.support import RELU, SEED, khone
 KERNEL = (RELU / "kernel.py").read_text()
 UNDECORATED = edited(edited(KERNEL, "@triton.jit\n", ""), "def launch", "jitted = triton.jit(relu_kernel)\ndef launch")
 UNDECORATED = edited(UNDECORATED, "relu_kernel[", "jitted[")
+TIED = (
+    KERNEL[: KERNEL.index("def launch")]
+    + """def run(x, out):
+    block = 64 if len(x) < 64 else 1024
+    relu_kernel[(8,)](x, out, len(x) // block, BLOCK=block)
+"""
+)
 
 
 @pytest.fixture
@@ -49,8 +56,9 @@ def test_a_computed_option_is_not_shown_as_tritons_default(printed):
             KERNEL.replace("tl.program_id(0) * BLOCK + ", "").replace("=1024", "=triton.next_power_of_2(len(x))"),
             "BLOCK of relu_kernel must cover a whole axis",
         ),
+        (TIED, "BLOCK of relu_kernel also reaches code that would not follow"),
     ],
-    ids=["torch", "imported", "undecorated", "unlaunched", "imported tile", "whole axis"],
+    ids=["torch", "imported", "undecorated", "unlaunched", "imported tile", "whole axis", "tied"],
 )
 def test_knobs_says_why_something_cannot_be_tuned(printed, source, says):
     text = printed("knobs", source)
