@@ -66,7 +66,7 @@ class Differential:
         del expected
         agreeing = [at for at, comparison in enumerate(found) if comparison.agreement is Agreement.SAME]
         if self._stopwatch and rounds:
-            timer = partial(bare_timer, self._stopwatch, self._problem, self._probe.shape)
+            timer = partial(bare_timer, self._stopwatch, self._problem, self._probe.shape, Arguments())
             latencies = _in_turns([timer(others[at], self._inputs) for at in agreeing], rounds)
             for at, latency in zip(agreeing, latencies, strict=True):
                 found[at] = replace(found[at], latency_us=latency)

@@ -197,7 +197,7 @@ class Entrant(Contestant):
     def _record(self) -> Replay | None:
         """The graph must launch what a lone call does, and get the answer for data that it was not recorded on."""
         candidate, (first, second), usual = self.candidate, self.fixture.cases, self.stopwatch.launches
-        buffers = Arguments()
+        buffers = self.fixture.graph_buffers
         arguments = buffers.load(first.inputs)
         with candidate.running(f"being replayed on {first.where}"):
             replay = self.stopwatch.recorder.record(candidate.function, arguments, self.lone[0])
@@ -263,7 +263,9 @@ class Eager(Contestant):
         case = self.fixture.cases[0]
         with self.problem.running(f"replaying the reference on {case.where}"), Settings(on_gpu=True):
             return self.stopwatch.recorder.record(
-                lambda *inputs: self.problem.reference(inputs), Arguments().load(case.inputs), self.lone[0]
+                lambda *inputs: self.problem.reference(inputs),
+                self.fixture.graph_buffers.load(case.inputs),
+                self.lone[0],
             )
 
 
@@ -323,11 +325,11 @@ def is_replayed(card: Card, problem: Problem, shape: Shape, inputs: Inputs) -> b
 
 
 def bare_timer(
-    stopwatch: Stopwatch, problem: Problem, shape: Shape, candidate: Candidate, inputs: Inputs
+    stopwatch: Stopwatch, problem: Problem, shape: Shape, buffers: Arguments, candidate: Candidate, inputs: Inputs
 ) -> Callable[[], float]:
-    """For a candidate that has just been checked on these inputs."""
+    """For a candidate that has just been checked on these inputs. Those that are compared share their `buffers`."""
     doing, writes = f"being timed on shape {shape_name(shape)}", problem.inplace or INPLACE in problem.leniency.waived
-    prepare = partial(Arguments().load, inputs) if writes else lambda: inputs
+    prepare = partial(buffers.load, inputs) if writes else lambda: inputs
 
     def alone() -> float:
         with candidate.running(doing):

@@ -13,6 +13,8 @@ class Fixture:
     def __init__(self, problem: Problem, shape: Shape) -> None:
         self.cases = [Case(problem, shape, timed=True) for _ in range(2)]
         self.buffers = Arguments()
+        self.graph_buffers = Arguments()
+        """All graphs share them. On an H100, a short kernel's atomics take 0.1 µs more at one address than another."""
         self.size = sum(tensor.untyped_storage().nbytes() for tensor in self._tensors())
         self._checksum = checksum(self._tensors())
 
@@ -59,4 +61,4 @@ class Fixtures:
 
     @property
     def size(self) -> int:
-        return sum(fixture.size + fixture.buffers.size for fixture in self._held.values())
+        return sum(at.size + at.buffers.size + at.graph_buffers.size for at in self._held.values())
