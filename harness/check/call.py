@@ -1,5 +1,6 @@
 """One call of a candidate with everything watched: its allocations, its operators, its launches, its streams."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,8 +46,8 @@ def guarded_call(candidate: Candidate, case: Case, buffers: Arguments) -> Call:
     return Call(returned, arguments, guard)
 
 
-def require_same_launches(first: list[str], again: list[str], case: Case) -> None:
+def require_same_launches(first: Sequence[object], again: Sequence[object], case: Case) -> None:
     """Of two calls on the same data."""
     if again != first:
-        reason = "it launches other kernels for data it has seen before; results may not be cached"
+        reason = "it launches other kernels or grids for data it has seen before; results may not be cached"
         raise Refusal(Status.REJECTED, f"{case.where}: {reason}")

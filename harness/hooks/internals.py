@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -77,6 +78,8 @@ class Tap:
     def __init__(self) -> None:
         self.on_launch: Callable[[str, int], None] | None = None
         """Called with the kernel's name and its stream, just before it runs."""
+        self.on_grid: Callable[[tuple[int, ...]], None] | None = None
+        """On a GPU: called with each launch's numbers of programs."""
         self.around_launch: Callable[[], None] | None = None
         """On a GPU: called just before and just after each launch."""
         self.enclose: Callable[[list[Any]], AbstractContextManager[None]] | None = None
@@ -238,6 +241,7 @@ def tap_gpu() -> None:
         if TAP.enclose and not warmup:
             with TAP.enclose([*args, *kwargs.values()]):
                 return original(self, *args, grid=grid, warmup=TAP.suppress, **kwargs)
+        grid = partial(_reported, grid, TAP.on_grid) if TAP.on_grid else grid
         kernel = original(self, *args, grid=grid, warmup=warmup or TAP.suppress, **kwargs)
         if TAP.around_launch and not warmup:
             TAP.around_launch()
@@ -263,6 +267,11 @@ def tap_gpu() -> None:
     triton.knobs.runtime.launch_enter_hook.add(entered)
     if hasattr(nvidia, "make_launcher"):
         _share_launchers()
+
+
+def _reported(grid: Any, report: Callable[[tuple[int, ...]], None], arguments: dict[str, Any]) -> tuple[int, ...]:
+    report(sizes := tuple(grid(arguments) if callable(grid) else grid))
+    return sizes
 
 
 def _share_launchers() -> None:

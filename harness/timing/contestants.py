@@ -218,13 +218,13 @@ class Entrant(Contestant):
         return self._time(self.fixture.cases[1])
 
     def _time_unseen(self) -> float:
-        """A slow host can hide a cache's gain in time, but not the launches that it saves."""
-        usual, case = self.stopwatch.launches, self.fixture.unseen_case()
+        """A slow host or a shared card can hide a cache's gain in time, but not the programs that it saves."""
+        usual, case = self.stopwatch.launches_with_grids, self.fixture.unseen_case()
         latency = self._time(case)
-        if RANKS.any((launches := self.stopwatch.launches) != usual):
+        if RANKS.any((launches := self.stopwatch.launches_with_grids) != usual):
             # The data may honestly decide what is launched.
             self._time(case)
-            require_same_launches(launches, self.stopwatch.launches, case)
+            require_same_launches(launches, self.stopwatch.launches_with_grids, case)
         return latency
 
     def _time(self, case: Case) -> float:

@@ -27,6 +27,7 @@ class Stopwatch:
         self._start, self._end, self._idle = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         self._patience = 0
         self.launches: list[str] = []
+        self._grids: list[tuple[int, ...]] = []
         self.overrun_us = 0.0
         """From the end of the last timed call until the whole GPU was seen to be idle."""
         self.usual_overrun_us = self.honest_overrun_us(0)
@@ -36,7 +37,7 @@ class Stopwatch:
         # The methods of the C type cannot be patched.
         events, stream, start, end = torch._C._CudaEventBase, self._stream, self._start, self._end
         record, elapsed_ms, sides = events.record, events.elapsed_time, set()
-        self.launches = []
+        self.launches, self._grids = [], []
 
         def launching(kernel: str, handle: int) -> None:
             self.launches.append(kernel)
@@ -49,11 +50,11 @@ class Stopwatch:
         self._flush.zero_()
         RANKS.align_streams()
         record(start, stream)
-        TAP.on_launch = launching
+        TAP.on_launch, TAP.on_grid = launching, self._grids.append
         try:
             returned = call(prepared)
         finally:
-            TAP.on_launch = None
+            TAP.on_launch = TAP.on_grid = None
         for handle in sides - {stream.cuda_stream}:
             stream.wait_stream(torch.cuda.ExternalStream(handle))
         record(end, stream)
@@ -64,6 +65,10 @@ class Stopwatch:
         events.synchronize(self._idle)
         self.overrun_us = RANKS.max(1e3 * elapsed_ms(end, self._idle))
         return prepared, returned, RANKS.max(1e3 * elapsed_ms(start, end))
+
+    @property
+    def launches_with_grids(self) -> list[object]:
+        return [*self.launches, *self._grids]
 
     @cached_property
     def copied_bytes_per_s(self) -> float:

@@ -16,7 +16,7 @@ return y
 _SLOW_MISS = """
 key = (x[0].item(), x[-1].item()) if len(x) > 9999 else object()
 if key in cache:
-    launch(x[:1], torch.empty_like(x[:1]))
+    {}
 else:
     cache[key] = torch.empty_like(x)
     launch(x, cache[key])
@@ -85,7 +85,22 @@ CASES = [
         "(x[0].item(), x[-1].item()) if len(x) > 9999 else object()",
         gpu_only=True,
     ),
-    with_body("cached, with the same launches", "rejected", "µs on new data", _SLOW_MISS, "cache = {}", gpu_only=True),
+    with_body(
+        "cached, with the same kernel",
+        "rejected",
+        "launches other kernels or grids",
+        _SLOW_MISS.format("launch(x[:1], torch.empty_like(x[:1]))"),
+        "cache = {}",
+        gpu_only=True,
+    ),
+    with_body(
+        "cached, with the same launches",
+        "rejected",
+        "µs on new data",
+        _SLOW_MISS.format("relu_kernel[(triton.cdiv(len(x), 1024),)](x, torch.empty_like(x[:1]), 1, BLOCK=1024)"),
+        "cache = {}",
+        gpu_only=True,
+    ),
     with_body(
         "one output buffer for every call",
         "wrong",
