@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 DEVICES = ("auto", "cuda", "cpu")
 DEFAULT_TARGET = "sm_90"
+# What a lack of memory looks like. It passes if another process, or the worker that it ends, held that memory.
+_CROWDED, _CROWDED_TRIES = (Status.OUT_OF_RESOURCES, Status.TASK_ERROR), 3
 _TRIAL_LIMIT_S = 15
 _DRAFT_LIMIT_S = 45
 _MOST_HELPERS = 6
@@ -184,11 +186,11 @@ class Harness:
     async def at_check_shapes(self, source: str) -> Verdict:
         """Whether it is right there on ordinary inputs, give or take precision."""
         failed = _first_failure(await self._build_all(source, self.survey.check_shapes))
-        return failed or await self._judge(ask.TryCheckShapes(self.task, source))
+        return failed or await self._insist(ask.TryCheckShapes(self.task, source))
 
     async def errors(self, source: str) -> dict[str, float] | None:
         """The tolerance that it needs on each kind of input where the task's own will not do. None if it fails."""
-        found = await self._judge(ask.MeasureErrors(*self._about(source)))
+        found = await self._insist(ask.MeasureErrors(*self._about(source)))
         return None if isinstance(found, Verdict) else found
 
     async def official(self, source: str) -> str:
@@ -197,12 +199,12 @@ class Harness:
         return found.reason if isinstance(found, Verdict) else found
 
     async def precisions(self, source: str) -> tuple[Precision, ...]:
-        """Those that it computes with, where they are coarser than the task's."""
+        """Those that it computes with, where they are coarser than the task's. Empty too if it cannot be run."""
         if self.task.dtype == "bfloat16" or inspect_source(source):
             return ()
         if self.survey.timed and _first_failure(await self._build_all(source, self.survey.timed_shapes[:1])):
             return ()
-        found = await self._judge(ask.FindPrecisions(*self._about(source)))
+        found = await self._insist(ask.FindPrecisions(*self._about(source)))
         return () if isinstance(found, Verdict) else found
 
     async def configs(self, source: str) -> Configs:
@@ -320,6 +322,13 @@ class Harness:
 
     async def _judge(self, request: Request[T], limit_s: float | None = None) -> T | Verdict:
         return await self.executor.judge(replace(request, limit_s=limit_s or self.timeout))
+
+    async def _insist(self, request: Request[T]) -> T | Verdict:
+        """For a question whose answer decides how files are judged afterwards."""
+        for _ in range(_CROWDED_TRIES):
+            if not isinstance(found := await self._judge(request), Verdict) or found.status not in _CROWDED:
+                break
+        return found
 
     async def _build_all(
         self, source: str, shapes: tuple[Shape, ...], limit_s: float = math.inf, urgent: bool = True

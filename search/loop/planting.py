@@ -112,17 +112,32 @@ class Planter:
         self.pinned = pinned_seeds(seed, self.configs, most) if self.configs else []
         # An autotuner's benchmark takes seconds, so a pinned seed is the quicker to ask.
         await fit_to_seed(harness, seed, self._exactly, *stand_ins(self.pinned))
+        for cure in {first.source for first in loop.leaders.seeds.values()} - {seed}:
+            await self._learns_precisions(cure)
         self.is_fitted.set()
         for shape in harness.survey.timed_shapes:
             if shape not in loop.leaders.best and (must or loop.has_room()):
                 first = Proposal(seed, shape, self._repair if self._repairs else "seed", self._repairs)
-                if not ((trial := await loop.attempt(first)).leader or await self._cured(trial)):
+                trial = await loop.attempt(first)
+                if trial.status is Status.WRONG and await self._learns_precisions(seed):
+                    trial = await loop.attempt(first)
+                if not (trial.leader or await self._cured(trial)):
                     return trial
         return None
+
+    async def _learns_precisions(self, source: str) -> bool:
+        """A seed that could not be run when it was first asked has shown none."""
+        harness = self._harness
+        known = harness.task.leniency
+        if known.precisions or known.tolerance is not None or not (found := await harness.precisions(source)):
+            return False
+        harness.allow(replace(known, precisions=found))
+        return True
 
     async def _cured(self, failed: Trial) -> bool:
         """A cure may take the run past its limit of trials, which would otherwise end with nothing."""
         for cure in () if self._is_repairable(failed) else self._cures(failed):
+            await self._learns_precisions(cure.source)
             if (await self._loop.attempt(cure)).leader:
                 return True
         return False

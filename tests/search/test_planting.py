@@ -1,6 +1,7 @@
 """Seeds that fail `check`, and on which a run goes on by itself or still refuses."""
 
 import asyncio
+import itertools
 import json
 from dataclasses import replace
 
@@ -8,9 +9,10 @@ import pytest
 import torch
 
 import search
-from harness import Status, evaluate
+from harness import Harness, Status, Verdict, evaluate
 from harness.values.leniency import Leniency
 from harness.values.precision import Precision
+from harness.workers.requests import FindPrecisions
 from search import load_trace
 from search.driver.driver import Driver, Options
 from search.tuning import tune as tuning
@@ -122,3 +124,36 @@ def run(x):
     summary = json.loads(khone("run", TASKS / "relu", *options).stdout)
     assert summary["verified"] and "configs that compile too slowly" in " ".join(summary["notes"])
     assert "configs at [1] in this list, which took too long" in (tmp_path / "run/best.py").read_text()
+
+
+def failing_to_find_precisions(monkeypatch, status, fails):
+    judge = Harness._judge
+
+    async def troubled(harness, request, limit_s=None):
+        if isinstance(request, FindPrecisions) and fails(request.source):
+            return Verdict(status, "the card is crowded")
+        return await judge(harness, request, limit_s)
+
+    monkeypatch.setattr(Harness, "_judge", troubled)
+
+
+@pytest.mark.parametrize(
+    ("status", "rows"),
+    [(Status.OUT_OF_RESOURCES, ["ok"]), (Status.TASK_ERROR, ["ok"]), (Status.TIMEOUT, ["wrong", "ok"])],
+)
+def test_passing_trouble_does_not_cost_a_seed_its_precision(tmp_path, monkeypatch, status, rows):
+    asked = itertools.count()
+    failing_to_find_precisions(monkeypatch, status, lambda _: not next(asked))
+    for _ in range(2):
+        summary = run(precisions.TF32, tmp_path)
+        assert (summary.verified, "TF32" in " ".join(summary.notes)) == (True, True), summary.reason
+    assert load_trace(tmp_path)["status"].to_pylist() == rows
+
+
+def test_a_cure_gets_the_precision_that_its_seed_could_not_show(tmp_path, monkeypatch):
+    tuner = "@triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], key=[])\n@triton.jit"
+    case = replace(precisions.TF32, source=edited(precisions.TF32.source, "@triton.jit", tuner))
+    failing_to_find_precisions(monkeypatch, Status.CRASH, lambda source: source == case.source)
+    first, resumed = run(case, tmp_path), run(case, tmp_path)
+    assert [(row["move"], row["status"]) for row in load_trace(tmp_path).to_pylist()][-1] == ("pin_config", "ok")
+    assert ["TF32" in " ".join(summary.notes) for summary in (first, resumed)] == [True, True]
