@@ -59,7 +59,9 @@ class Contestant:
         if not self.samples and is_replayed(
             self.stopwatch.card, self.problem, self.shape, self.fixture.cases[0].inputs
         ):
-            self._replay = self._record()
+            # A first call may load a library. A graph sized by it would hold too few calls to hide its own launch.
+            self.sample_lone()
+            self._replay = self._record(min(self.lone))
         self.samples.append(self._replay.time() if self._replay else self.lone[-1])
 
     def sample_lone(self) -> None:
@@ -87,7 +89,7 @@ class Contestant:
     def _time(self, case: Case) -> float:
         raise NotImplementedError
 
-    def _record(self) -> Replay | None:
+    def _record(self, alone_us: float) -> Replay | None:
         raise NotImplementedError
 
 
@@ -194,13 +196,13 @@ class Entrant(Contestant):
     def _lone_us(self) -> float:
         return statistics.median(self.lone)
 
-    def _record(self) -> Replay | None:
+    def _record(self, alone_us: float) -> Replay | None:
         """The graph must launch what a lone call does, and get the answer for data that it was not recorded on."""
         candidate, (first, second), usual = self.candidate, self.fixture.cases, self.stopwatch.launches
         buffers = self.fixture.graph_buffers
         arguments = buffers.load(first.inputs)
         with candidate.running(f"being replayed on {first.where}"):
-            replay = self.stopwatch.recorder.record(candidate.function, arguments, self.lone[0])
+            replay = self.stopwatch.recorder.record(candidate.function, arguments, alone_us)
             if not replay or replay.launches != usual * replay.calls:
                 return None
             case = second if pack_layouts(first.inputs) == pack_layouts(second.inputs) else first
@@ -259,13 +261,11 @@ class Eager(Contestant):
         poison(returned, spare=arguments)
         return latency
 
-    def _record(self) -> Replay | None:
+    def _record(self, alone_us: float) -> Replay | None:
         case = self.fixture.cases[0]
         with self.problem.running(f"replaying the reference on {case.where}"), Settings(on_gpu=True):
             return self.stopwatch.recorder.record(
-                lambda *inputs: self.problem.reference(inputs),
-                self.fixture.graph_buffers.load(case.inputs),
-                self.lone[0],
+                lambda *inputs: self.problem.reference(inputs), self.fixture.graph_buffers.load(case.inputs), alone_us
             )
 
 
@@ -302,9 +302,9 @@ class Ceiling(Contestant):
         with self._settings:
             return self._measure(case, self._call)[2]
 
-    def _record(self) -> Replay | None:
+    def _record(self, alone_us: float) -> Replay | None:
         with self._settings:
-            return self.stopwatch.recorder.record(self._call, ((),), self.lone[0])
+            return self.stopwatch.recorder.record(self._call, ((),), alone_us)
 
 
 def copy_source(moved_bytes: float, device: str = "cuda") -> torch.Tensor:
@@ -337,7 +337,7 @@ def bare_timer(
 
     if not is_replayed(stopwatch.card, problem, shape, inputs):
         return alone
-    alone_us = alone()
+    alone_us = min(alone(), alone())
     with candidate.running(doing):
         replay = stopwatch.recorder.record(candidate.function, prepare(), alone_us)
     return replay.time if replay else alone

@@ -6,7 +6,7 @@ import pytest
 
 from harness import Harness, Status, load_task
 from harness.hooks import internals
-from harness.timing.contestants import Entrant, copy_source
+from harness.timing.contestants import Eager, Entrant, copy_source
 from harness.values.card import typical_card
 from harness.values.verdict import Refusal
 from harness.workers.environment import worker_environment
@@ -111,3 +111,13 @@ def test_the_ceiling_copies_a_round_size_near_the_tasks(moved):
     size = copy_source(moved, "meta").nbytes
     assert 2 * size == pytest.approx(moved, rel=1e-3, abs=8)
     assert size < 1e8 or size % 65536 == 0
+
+
+def test_a_graph_is_sized_by_a_warm_call(monkeypatch):
+    readings, sized_by = iter([90_000.0, 5.0]), []
+    monkeypatch.setattr("harness.timing.contestants.is_replayed", lambda *_: True)
+    monkeypatch.setattr(Eager, "_time", lambda *_: next(readings))
+    monkeypatch.setattr(Eager, "_record", lambda _, alone_us: sized_by.append(alone_us))
+    case = SimpleNamespace(problem=SimpleNamespace(work={(): 1}), shape=(), inputs=())
+    Eager(SimpleNamespace(cases=[case, case]), SimpleNamespace(card=None)).sample()
+    assert sized_by == [5.0]
