@@ -65,13 +65,12 @@ class Keeper:
         # A winner with several kernels is compiled again for the sizes around its own.
         compiles_s = _COMPILE_S * math.sqrt(max([0, *(len(at.launches) - 1 for at in leaders.values())]))
         # So is one that takes seconds to compile, as a specialised one does.
-        histories = self._leaders.history.values()
-        compiles_s += _RECOMPILES * max((at.compile_s for own in histories for at in own[1:][-4:]), default=0)
+        compiles_s += _RECOMPILES * self._compile_s()
         return self._checks_s() + PARTITION_S * has_range + compiles_s
 
     def last_checks_s(self) -> float:
-        """The part of that which comes after the winners have been tried at other sizes, and cannot be cut short."""
-        return self._checks_s() / 2
+        """The part of that which cannot be cut short: the compile for a last size, and the checks that follow."""
+        return self._compile_s() + self._checks_s() / 2
 
     async def finish(self, summary: Summary, deadline: float) -> Summary | Verdict:
         """The summary with the confirmed winners, or the verdict on a `best.py` that failed and is the seed again.
@@ -96,6 +95,9 @@ class Keeper:
         firsts, leaders = self._leaders.seeds.values(), self._leaders.best
         gates_s = [max(at.gate_s, leaders[at.shape].gate_s) for at in firsts]
         return _GATES * sum(gates_s) + _CALLS * sum(1e-6 * (at.latency_us or 0) for at in firsts)
+
+    def _compile_s(self) -> float:
+        return max((at.compile_s for own in self._leaders.history.values() for at in own[1:][-4:]), default=0)
 
     def _cured_seed(self) -> str:
         """A repaired seed stands in for the one that failed."""

@@ -43,6 +43,21 @@ def test_domains_leave_time_for_the_last_checks(tmp_path, monkeypatch):
     assert deadlines == [pytest.approx(702)]
 
 
+def test_domains_leave_time_for_the_last_size_to_compile(tmp_path, monkeypatch):
+    reserves = []
+
+    async def finish(keeper, summary, deadline):
+        reserves.append(keeper.last_checks_s())
+        (history,) = keeper._leaders.history.values()
+        history.append(replace(history[0], compile_s=100.0))
+        reserves.append(keeper.last_checks_s())
+        return summary
+
+    monkeypatch.setattr(Keeper, "finish", finish)
+    run(tmp_path, trials=1)
+    assert reserves[1] - reserves[0] == pytest.approx(100)
+
+
 def test_the_search_leaves_time_for_the_ending_but_keeps_half(tmp_path, monkeypatch):
     shares = []
 
