@@ -17,6 +17,8 @@ _CORE: tuple[str, ...] = (
     "triton.language.standard",
 )
 _CORE += (f"{GLUON}.language",)
+# FlagTree's extension of Triton. These give shared memory and pointers into it; its other functions copy and wait.
+_TLE, _OF_TLE = "triton.experimental.tle", ("alloc", "local_ptr")
 _BUILTINS = {"min": "minimum", "max": "maximum", "abs": "abs", "float": "float", "int": "int", "len": "len"}
 _NUMBERS = {"inf": math.inf, "pi": math.pi, "e": math.e, "nan": math.nan}
 _OF_NUMBERS = ("sqrt", "log", "log2", "exp")
@@ -76,9 +78,14 @@ def called(function: Argument, arguments: list[Argument], in_kernel: bool) -> tu
         return _canonical(table, op, {name: at.value for name, at in bound.items()}, package), nodes
     names = ("", *(at.keyword for at in arguments[len(arguments) - len(values) :]))
     if in_kernel:
-        is_about_types = callee.op == "attribute" and callee.inputs[0].is_static and callee.inputs[0].op == "attribute"
-        return table.make("call" if is_about_types else "helper", callee, *values, names=names), {}
+        return table.make("call" if _is_of_type(callee) else "helper", callee, *values, names=names), {}
     return _query(callee, values, names) or table.new("call", callee, *values, names=names), {}
+
+
+def _is_of_type(member: Value) -> bool:
+    """As in `x.dtype.is_fp16`. What an unknown module holds may do anything."""
+    owner = member.inputs[0] if member.op == "attribute" else member
+    return owner.op == "attribute" and (owner.data in ("dtype", "type") or _is_of_type(owner))
 
 
 def _operation(callee: Value, in_kernel: bool) -> tuple[str, str]:
@@ -93,6 +100,8 @@ def _operation(callee: Value, in_kernel: bool) -> tuple[str, str]:
     package, _, name = callee.data.rpartition(".") if callee.op == "import" else ("", "", "")
     if package == "math":
         return name * (name in _OF_NUMBERS), package
+    if package.startswith(_TLE) and name not in _OF_TLE:
+        return "", ""
     op = _BUILTINS.get(name, "") if package == "builtins" else name * (package.partition(".")[0] == "triton")
     if not (in_kernel or op in _ON_HOST or op == "constexpr"):
         return "", ""

@@ -15,6 +15,9 @@ from search.ir.value import Value, closure
 def may_overlap(kernel: Kernel, first: Value, second: Value) -> bool:
     """Whether two accesses may touch one tensor. Two parameters do only where a launch gives them the same."""
     ours, theirs = (kernel.tensors(access.inputs[0]) for access in (first, second))
+    if (ours or theirs) and "local_ptr" in (first.inputs[0].op, second.inputs[0].op):
+        # No parameter points into shared memory.
+        return False
     if not (ours and theirs and ours.isdisjoint(theirs)):
         return True
     pairs = [

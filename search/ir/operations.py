@@ -38,7 +38,7 @@ LOCKS = {"atomic_cas", "atomic_xchg"}
 WRITES = {"store", "descriptor_store", "descriptor_scatter", *ATOMICS, *LOCKS}
 EFFECTS = {*WRITES, "helper", "inline_asm_elementwise", "debug_barrier", "gdc_wait", "gdc_launch_dependents"}
 """They may change memory or order other accesses. A `helper` is a call into code that cannot be read."""
-UNREPEATABLE = {*LOADS, *EFFECTS, "globaltimer", "smid"}
+UNREPEATABLE = {*LOADS, *EFFECTS, "globaltimer", "smid", "alloc"}
 """Each is a value of its own, even with the same operands as another."""
 
 _SIGNATURES = {

@@ -22,7 +22,7 @@ def reexports(scopes: Scopes) -> dict[Binding, str]:
     imported = [binding for binding, own in paths.items() if any(own) and not any("gluon" in at for at in own)]
     # The `math` module has some of libdevice's names.
     hidden = [at for at in imported if {path.partition(".")[0] for path in paths[at]} - {"triton", "math", "torch"}]
-    found: dict[Binding, str] = {}
+    found = {at: path for at in hidden if (path := _optional_import(scopes, at)).startswith("triton.")}
     for compiler in imported if hidden else ():
         functions = list(_jitted_by(scopes, compiler))
         uses = {binding: _attributes(scopes, binding, functions) for binding in imported if functions}
@@ -34,6 +34,13 @@ def reexports(scopes: Scopes) -> dict[Binding, str]:
             found |= dict.fromkeys(devices, "triton.language.extra.libdevice")
             found |= {compiler: "triton"} | dict.fromkeys(languages, "triton.language")
     return {binding: found[binding] for binding in hidden if binding in found}
+
+
+def _optional_import(scopes: Scopes, binding: Binding) -> str:
+    """The one module that a name stands for whenever it is not `None`."""
+    nones = [at for at in binding.writes if getattr(scopes.assigned(at), "value", ...) is None]
+    paths = {scopes.imported(at) for at in binding.writes if at not in nones}
+    return paths.pop() if len(paths) == 1 else ""
 
 
 def _jitted_by(scopes: Scopes, binding: Binding) -> Iterator[ast.FunctionDef]:

@@ -17,13 +17,16 @@ from tests.search.test_structural import SOURCE
 from tests.support import ROOT
 
 HEAD = "import math\nimport triton\nimport triton.language as tl\n\nLOW = tl.constexpr(-math.inf)\n\n"
+OPTIONAL = (
+    "try:\n    import shop, triton.experimental.tle.language as tle\nexcept ImportError:\n    shop = tle = None\n\n"
+)
 HELPER = "@triton.jit\ndef twice(v):\n    if v.dtype.is_fp16():\n        return v + v\n    return v + v\n\n"
 
 
 def kernel_of(body, given="a, b"):
     lines = textwrap.indent(body.replace(" | ", "\n"), "    ")
     kernel = f"@triton.jit\ndef kernel(p, q, n, B: tl.constexpr):\n{lines}\n\n"
-    return kernels(f"{HEAD}{HELPER}{kernel}def run(a, b):\n    kernel[(1,)]({given}, 8, 4)\n")[0]
+    return kernels(f"{HEAD}{OPTIONAL}{HELPER}{kernel}def run(a, b):\n    kernel[(1,)]({given}, 8, 4)\n")[0]
 
 
 def stored(*expressions, before="x = tl.load(p + tl.arange(0, B))"):
@@ -115,11 +118,25 @@ def test_a_loop_accumulates_only_what_it_does_not_otherwise_read(update, is_sum)
         ("tl.store(p + k, x)", "a, b", False),
         ("tl.store(w, x) |     w = p", "a, b", False),
         ("elsewhere(q, x)", "a, b", False),
+        ("shop.device.put(p, x)", "a, b", False),
+        ("tl.store(q + k, x + p.dtype.element_ty.is_fp16())", "a, b", True),
+        ("tl.store(tle.gpu.local_ptr(tle.gpu.alloc([B]), (k,)), x)", "a, b", True),
+        ("tle.gpu.copy(tle.gpu.alloc([B]), p, [B])", "a, b", False),
     ],
 )
 def test_a_load_is_invariant_only_if_nothing_may_write_its_tensor(write, given, is_steady):
     kernel = kernel_of(f"w = q | for k in range(n): |     x = tl.load(p) |     {write}", given)
     assert is_invariant(kernel, kernel.values("load")[0], kernel.loops[0]) == is_steady
+
+
+def test_shared_memory_is_read_again_after_a_store_to_it():
+    kernel = kernel_of(
+        "a, b = tle.gpu.alloc([B]), tle.gpu.alloc([B]) | for k in range(n): |     x = tl.load(tle.gpu.local_ptr(a))"
+        " |     tl.store(tle.gpu.local_ptr(a, (k,)), x) | tl.store(q, tl.load(tle.gpu.local_ptr(b)))"
+    )
+    inside, after = kernel.values("load")
+    assert inside["pointer"] is not after["pointer"]
+    assert not is_invariant(kernel, inside, kernel.loops[0])
 
 
 def test_the_host_has_operators_buffers_and_launches_in_order():
