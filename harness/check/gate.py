@@ -48,7 +48,9 @@ class Gate:
         return Case(self.problem, shape)
 
     def quick(self, candidate: Candidate) -> None:
-        checked_call(candidate, self.fresh_case(self.middle), Arguments())
+        # A seed's precision earns more room where there are few values, enough for bfloat16 to pass for TF32.
+        shape = self.by_size[-1] if self.problem.leniency.precisions else self.middle
+        checked_call(candidate, self.fresh_case(shape), Arguments())
 
     def brief(self, candidate: Candidate) -> None:
         """For a file that has passed with other tile sizes: every size, and hard inputs at the largest."""

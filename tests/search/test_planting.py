@@ -31,15 +31,18 @@ def run(case, folder, device="cpu", trials=1, **options):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_tf32_seed_runs_and_no_mutant_may_be_less_accurate(tmp_path, device):
     mutants = [precisions.BFLOAT16.source, edited(precisions.TF32.source, "BK=32", "BK=64")]
-    case = precisions.TF32
-    if device == "cpu":
-        # The quick check takes the middle shape, and 561 values tell bfloat16 from TF32 only 99 times in 100.
-        case = replace(case, task=replace(case.task, code=edited(case.task.code, "(33, 17, 70), ", "")))
-    summary = run(case, tmp_path, device, trials=3, own_sampler=scripted_sampler(mutants))
+    summary = run(precisions.TF32, tmp_path, device, trials=3, own_sampler=scripted_sampler(mutants))
     statuses = {row["source"]: row["status"] for row in load_trace(tmp_path).to_pylist()}
     assert (summary.verified, [statuses[mutant] for mutant in mutants]) == (True, ["wrong", "ok"])
     (note,) = [note for note in summary.notes if "TF32" in note]
     assert f"# {note}\n" in (tmp_path / "best.py").read_text()
+
+
+def test_without_a_gpu_a_coarse_seeds_trials_run_on_the_largest_check_shape(tmp_path):
+    mutant = edited(precisions.TF32.source, "(0, K,", "(0, tl.minimum(K, 128),")
+    run(precisions.TF32, tmp_path, trials=2, own_sampler=scripted_sampler([mutant]))
+    row = load_trace(tmp_path).to_pylist()[-1]
+    assert (row["status"], row["gate_s"], "40x65x130" in row["reason"]) == ("wrong", 0, True), row["reason"]
 
 
 @pytest.mark.parametrize(
