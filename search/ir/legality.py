@@ -15,9 +15,10 @@ from search.ir.value import Value, closure
 def may_overlap(kernel: Kernel, first: Value, second: Value) -> bool:
     """Whether two accesses may touch one tensor. Two parameters do only where a launch gives them the same."""
     ours, theirs = (kernel.tensors(access.inputs[0]) for access in (first, second))
-    if (ours or theirs) and "local_ptr" in (first.inputs[0].op, second.inputs[0].op):
-        # No parameter points into shared memory.
-        return False
+    for shared, other in (first.inputs[0], second.inputs[0]), (second.inputs[0], first.inputs[0]):
+        # No parameter points into shared memory that the kernel allocates, but one may be an offset into it.
+        if shared.op == "local_ptr" and _uses_alloc(shared) and kernel.tensors(other) and not _uses_alloc(other):
+            return False
     if not (ours and theirs and ours.isdisjoint(theirs)):
         return True
     pairs = [
@@ -27,6 +28,10 @@ def may_overlap(kernel: Kernel, first: Value, second: Value) -> bool:
         for b in theirs
     ]
     return any(a is not None and a is b for a, b in pairs)
+
+
+def _uses_alloc(pointer: Value) -> bool:
+    return any(at.op == "alloc" for at in closure([pointer], lambda value: () if value.op == "load" else value.inputs))
 
 
 def disturber(kernel: Kernel, load: Value, span: Span) -> Value | None:

@@ -129,10 +129,19 @@ def test_a_load_is_invariant_only_if_nothing_may_write_its_tensor(write, given, 
     assert is_invariant(kernel, kernel.values("load")[0], kernel.loops[0]) == is_steady
 
 
-def test_shared_memory_is_read_again_after_a_store_to_it():
+@pytest.mark.parametrize(
+    "write",
+    [
+        "tl.store(tle.gpu.local_ptr(a, (k,)), x)",
+        "tl.store(tle.gpu.local_ptr(a, (k,)) + n, x)",
+        "tl.store(w + n, x) |     w += 1",
+        "tl.store(tl.where(k > 1, w, w + n), x)",
+    ],
+)
+def test_shared_memory_is_read_again_after_a_store_to_it(write):
     kernel = kernel_of(
-        "a, b = tle.gpu.alloc([B]), tle.gpu.alloc([B]) | for k in range(n): |     x = tl.load(tle.gpu.local_ptr(a))"
-        " |     tl.store(tle.gpu.local_ptr(a, (k,)), x) | tl.store(q, tl.load(tle.gpu.local_ptr(b)))"
+        "a, b = tle.gpu.alloc([B]), tle.gpu.alloc([B]) | w = tle.gpu.local_ptr(a, (0,)) | for k in range(4):"
+        f" |     x = tl.load(tle.gpu.local_ptr(a)) |     {write} | tl.store(q, tl.load(tle.gpu.local_ptr(b)))"
     )
     inside, after = kernel.values("load")
     assert inside["pointer"] is not after["pointer"]
