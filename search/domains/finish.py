@@ -5,6 +5,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from harness import Figures, Harness, Status, Verdict
@@ -21,7 +22,7 @@ from search.domains.recorded import routes_among
 from search.export.best import compose
 from search.export.dispatch import Platform
 from search.export.domain import Domain, Route
-from search.export.file import File
+from search.export.file import File, file_of
 from search.export.header import DRAFTED_SEED, domain_lines, gain_lines, seed_lines, setting_lines
 from search.loop.leaders import Leaders
 from search.moves.pin_config import chooses_by_call
@@ -274,9 +275,10 @@ def _domains(routes: Sequence[Route]) -> tuple[str, ...]:
     return tuple(f"Trial {at.trial}{origins * is_draft(at.source)} serves {at.domain}." for at in routes)
 
 
+@lru_cache(maxsize=64)
 def _is_built_alike(seed: str, source: str, entry: str) -> bool:
     """Whether the winner's module is built as the seed's is, so that it can run on that one untested."""
-    theirs, ours = File(seed, entry), File(source, entry)
+    theirs, ours = file_of(seed, entry), file_of(source, entry)
 
     def building(file: File) -> list[str]:
         parts = [

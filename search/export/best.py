@@ -9,7 +9,7 @@ from harness.source.outline import free_names, methods
 from harness.values.probe import PICKER
 from search.export.dispatch import Choice, Platform, picker, unguarded_picker
 from search.export.domain import Route
-from search.export.file import File, bare, forwarding, names_of
+from search.export.file import File, bare, file_of, forwarding, names_of
 from search.export.lean import SM_COUNT, lean
 from search.export.sections import Kernels, Section
 from search.source.edits import Edit
@@ -57,7 +57,7 @@ def with_header(source: str, header: Sequence[str]) -> str:
 
 class _Export:
     def __init__(self, seed: str, routes: Sequence[Route], entry: str) -> None:
-        self._seed, self._routes, self._entry = File(seed, entry), routes, entry
+        self._seed, self._routes, self._entry = file_of(seed, entry), routes, entry
         self._taken = set(re.findall(r"\w+", "\n".join([seed, *(route.source for route in routes)])))
         self._parameters = self._seed.outline.parameters(entry)
         self._picker, self._running, self._run_as = map(self._fresh, (PICKER, "_RUNNING", "_run_as"))
@@ -89,10 +89,10 @@ class _Export:
 
     def _add(self, route: Route, kernels: Kernels) -> tuple[File, Section, int]:
         number, seed = len(self._suffixes) + 1, self._seed
-        file, suffix = File(route.source, self._entry), f"_{number}"
+        file, suffix = file_of(route.source, self._entry), f"_{number}"
         if not file.needed:
             # An agent may have given its entry point another name.
-            file = File(route.source, file.outline.entry())
+            file = file_of(route.source, file.outline.entry())
         while any(name.endswith(suffix) or name + suffix in self._taken for at in (seed, file) for name in at.defined):
             suffix += "_"
         self._suffixes.append(suffix)

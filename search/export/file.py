@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from harness.source.outline import Outline, free_names, methods, written
 from search.source.edits import Edit, Text
@@ -25,6 +25,10 @@ class File:
         """The names that a copy may put a suffix on."""
         inner = (node.name for node in self.program.nodes if isinstance(node, ast.FunctionDef | ast.ClassDef))
         return {*self.outline.writers, *inner}
+
+    @cached_property
+    def dumps(self) -> dict[ast.stmt, str]:
+        return {statement: ast.dump(statement) for statement in self.outline.tree.body}
 
     @cached_property
     def layers(self) -> dict[str, ast.ClassDef]:
@@ -124,6 +128,12 @@ class File:
 
     def _line_start(self, position: int) -> int:
         return self.text.source.rfind("\n", 0, position) + 1
+
+
+@lru_cache(maxsize=16)
+def file_of(source: str, entry: str) -> File:
+    """Each new leader has the export written again with the others, and the GPU waits meanwhile."""
+    return File(source, entry)
 
 
 def names_of(given: ast.arguments) -> list[str]:

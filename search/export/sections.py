@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Mapping
 
-from harness.source.outline import free_names, methods, written
+from harness.source.outline import methods, written
 from search.export.file import File
 from search.source.edits import Edit
 
@@ -21,15 +21,15 @@ class Section:
     ) -> None:
         """`attributes` are as in a `Route`. `kernels` is added to."""
         self._seed, self._file, self.suffix, self._attributes = seed, file, suffix, attributes
-        theirs = {ast.dump(statement) for statement in seed.outline.tree.body}
-        self._new = [statement for statement in file.outline.tree.body if ast.dump(statement) not in theirs]
+        theirs = set(seed.dumps.values())
+        self._new = [statement for statement, dump in file.dumps.items() if dump not in theirs]
         self._layers = {name: layer for name, layer in file.layers.items() if name in seed.layers}
         self.own = self._own_names()
         self._suffixes, self._borrowed = dict.fromkeys(self.own, suffix), set[str]()
         for name in sorted(self.own & file.outline.jits):
             (statement, *others) = file.outline.writers[name]
-            if not (others or free_names(statement) & self.own):
-                self._suffixes[name] = kernels.setdefault(ast.dump(statement), suffix)
+            if not (others or file.outline.reads[statement] & self.own):
+                self._suffixes[name] = kernels.setdefault(file.dumps[statement], suffix)
                 self._borrowed |= {name} if self._suffixes[name] != suffix else set()
 
     def statements(self) -> Iterator[str]:
