@@ -34,10 +34,20 @@ def _default_device() -> object:
     return getattr(getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None), "device", None)
 
 
-def _set_environment(wanted: dict[str, str]) -> None:
-    for name in os.environ.keys() - wanted.keys():
-        del os.environ[name]
-    os.environ.update(wanted)
+def _environment() -> dict[bytes, bytes]:
+    # `os.environ.copy` decodes every entry, which would be a third of what a call's switches cost.
+    return dict(os.environb._data)  # type: ignore[attr-defined]
+
+
+def _set_environment(wanted: dict[bytes, bytes]) -> None:
+    for name in os.environb.keys() - wanted.keys():
+        del os.environb[name]
+    os.environb.update(wanted)
+
+
+def current_stream() -> torch.cuda.Stream:
+    """Without a device, torch first works out which kind of accelerator there is."""
+    return torch.cuda.current_stream(torch.cuda.current_device())
 
 
 def _precisions() -> tuple[Any, ...]:
@@ -84,11 +94,11 @@ def _switches(on_gpu: bool) -> list[_Switch]:
         (cuda.fp16_bf16_reduction_math_sdp_allowed, cuda.allow_fp16_bf16_reduction_math_sdp),
         (backends.mha.get_fastpath_enabled, backends.mha.set_fastpath_enabled),
         (internals.get_allocator, triton.set_allocator),
-        (os.environ.copy, _set_environment),
+        (_environment, _set_environment),
         (sys.getrecursionlimit, sys.setrecursionlimit),
         (gc.isenabled, lambda enabled: gc.enable() if enabled else gc.disable()),
     ]
-    return [*switches, (torch.cuda.current_stream, torch.cuda.set_stream)] if on_gpu else switches
+    return [*switches, (current_stream, torch.cuda.set_stream)] if on_gpu else switches
 
 
 def use_exact_settings() -> None:

@@ -9,7 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from harness.candidate.module import Candidate
 from harness.candidate.ranks import RANKS
-from harness.candidate.settings import CUDNN_OPERATORS, exact_cudnn
+from harness.candidate.settings import CUDNN_OPERATORS, current_stream, exact_cudnn
 from harness.candidate.watch import INITIALISED, UNINITIALISED, Watch
 from harness.check.memory import Fence, Inputs, first_breach, out_of_bounds, poison, raw
 from harness.hooks.internals import TAP
@@ -30,7 +30,7 @@ class Guard(Watch):
         self._zeros, self._zero_integers = zeros, zero_integers
         self._fences: list[tuple[StorageWeakRef, Fence]] = []
         self._breach, self._unseen_bytes = ("", ""), 0
-        self._main = torch.cuda.current_stream() if device == "cuda" else None
+        self._main = current_stream() if device == "cuda" else None
         self._sides: dict[int, torch.cuda.Stream] = {}
         self._escaped = False
 
@@ -63,7 +63,7 @@ class Guard(Watch):
     def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         allocates = name in UNINITIALISED or name in INITIALISED
         if self._main and name not in UNINITIALISED and not getattr(func, "is_view", False):
-            self._delay(torch.cuda.current_stream().cuda_stream)
+            self._delay(current_stream().cuda_stream)
         with exact_cudnn() if self._is_exact and CUDNN_OPERATORS.search(name) else nullcontext():
             result = func(*args, **kwargs)
         plain = allocates and type(result) is torch.Tensor and result.layout is torch.strided and "out" not in kwargs
