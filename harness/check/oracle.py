@@ -106,6 +106,13 @@ class Case:
                 raise
             return False
 
+    def compile_screen(self) -> None:
+        """The first large result would otherwise wait for that."""
+        with self.problem.running(f"preparing the comparison on {self.where}"):
+            for target in self.targets:
+                if self.is_large and isinstance(target, Target):
+                    surely_matches(target.values.new_zeros(target.shape, dtype=target.dtype), target)
+
     def picks(self) -> Picks:
         """They are not kept, since they hold as much memory as the reference needs."""
         picks = Picks(inputs := self.inputs)

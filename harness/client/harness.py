@@ -244,7 +244,12 @@ class Harness:
         )
 
     async def holdings(self, source: str) -> Holdings | Verdict:
-        return await self._judge(ask.FindHoldings(*self._about(source)))
+        survey = self.survey
+        shapes = survey.timed_shapes if self.task.leniency.own_size else survey.check_shapes
+        middle = sorted(shapes, key=survey.work.__getitem__)[len(shapes) // 2]
+        # Or the judge would compile it, and keep every other request waiting.
+        await self._build_all(source, (middle,) * survey.timed)
+        return await self._judge(ask.FindHoldings(*self._about(source), middle))
 
     async def draft(
         self, frame: str, holdings: Holdings | None, shape: Shape, style: Style, taken: frozenset[str]

@@ -79,8 +79,8 @@ class GpuJudge(Judge):
         return replace(found, copied_bytes_per_s=self._stopwatch.copied_bytes_per_s)
 
     def prepare(self, task: Task, shape: Shape) -> None:
-        """Make a shape's inputs and answers while the first candidates compile."""
-        self._fixtures.get(self._gate(task).problem, shape)
+        """Make a shape's inputs and answers, and the kernel that compares with them, while the seed compiles."""
+        self._fixtures.get(self._gate(task).problem, shape).cases[0].compile_screen()
 
     def release(self) -> None:
         """Give back the memory that torch keeps for later, which another process is about to need."""

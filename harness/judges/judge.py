@@ -79,11 +79,11 @@ class Judge:
         self._stand_in(card)
         return official_verdict(self._gate(task).problem, self._fresh(task, source))
 
-    def holdings(self, task: Task, card: Card, source: str) -> Holdings:
+    def holdings(self, task: Task, card: Card, source: str, shape: Shape) -> Holdings:
         self._stand_in(card)
         gate, candidate = self._gate(task), self._fresh(task, source)
         autotuners.hasten_autotuners(vars(candidate.module))
-        return holdings_of(candidate, gate.fresh_case(gate.middle))
+        return holdings_of(candidate, gate.fresh_case(shape))
 
     def _with_config(self, task: Task, source: str, number: int) -> Candidate:
         candidate = self._fresh(task, source)

@@ -111,6 +111,7 @@ class FindPrecisions(_OfCandidate[tuple[Precision, ...]]):
 @dataclass(frozen=True)
 class FindHoldings(_OfCandidate[Holdings]):
     method = "holdings"
+    shape: Shape
 
 
 @dataclass(frozen=True)
