@@ -34,13 +34,13 @@ class Run:
 
 
 def cold_run(folder: Path, *arguments: str) -> Run:
-    """`python -m search.run ARGUMENTS` with an empty Triton cache."""
+    """`python -m search.run ARGUMENTS` with empty caches. Inductor keeps its own in the temporary folder."""
     if (folder / "trace").exists():
         raise SystemExit(f"{folder} holds a run, which would be resumed and not be cold; remove it")
     command = [sys.executable, "-m", "search.run", *arguments, "--out", str(folder), "--json"]
     with tempfile.TemporaryDirectory() as cache:
         began = time.monotonic()
-        environment = os.environ | {"TRITON_CACHE_DIR": cache}
+        environment = os.environ | {"TRITON_CACHE_DIR": cache, "TMPDIR": cache}
         process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
         assert process.stdout
         output = process.stdout.read()
