@@ -203,7 +203,9 @@ class Finisher:
                 figures = list(race.shapes)
             elif trial.shape != shape and not isinstance(build := await harness.build(source, shape), Verdict):
                 figures[1] = Figures(shape, estimate=build.estimate)
-            confirmed.append(Standing(shape, trial.trial, trial.knobs, *figures))
+            standing = Standing(shape, trial.trial, trial.knobs, *figures)
+            # A captured kernel's reference is its own first config, and no torch code.
+            confirmed.append(replace(standing, eager=None) if harness.task.launches else standing)
         return confirmed
 
     def _gains(self, standing: Standing) -> bool:

@@ -232,6 +232,13 @@ print(json.dumps([errors, applied.served, CountingTuner.benchmarks]))
     assert (max(errors) < 1e-5, served, benchmarks) == (True, {"_backward": 2}, 0)
 
 
+@pytest.mark.gpu
+def test_a_captured_kernels_first_config_is_not_reported_as_torch(tuned):
+    summaries = [json.loads(path.read_bytes()) for path in tuned[1].glob("runs/*/summary.json")]
+    shapes = [at for summary in summaries if summary["verified"] for at in summary["shapes"]]
+    assert {(at["eager"], at["seed"]["latency_us"] > 0) for at in shapes} == {(None, True)}
+
+
 @pytest.mark.slow
 def test_tune_makes_the_class_itself_faster_in_both_passes():
     body = f"""{SERVING}
