@@ -41,6 +41,8 @@ def cold_run(folder: Path, *arguments: str) -> Run:
     with tempfile.TemporaryDirectory() as cache:
         began = time.monotonic()
         environment = os.environ | {"TRITON_CACHE_DIR": cache, "TMPDIR": cache}
+        # A `torch.compile` in this process sets it.
+        environment.pop("TORCHINDUCTOR_CACHE_DIR", None)
         process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
         assert process.stdout
         output = process.stdout.read()
