@@ -33,10 +33,11 @@ TIERS = {
     "T4": "a vendor's kernel is already at the limit",
 }
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32", "fp64": "float64"}
+_EIGHT_BITS = r"float8\w*|fp8|u?int8"
 _METRICS = {metric.lower(): metric for metric in UNITS}
 _PRODUCTS = re.compile(r"(?i)matmul|b?mm|addmm|einsum|(bi)?linear|conv\w*\dd|\w*attention")
 KEYS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("name", "description", "metric", "dtype", "tier_why"), (str,)),
+    **dict.fromkeys(("name", "description", "metric", "dtype", "product_dtype", "tier_why"), (str,)),
     **dict.fromkeys(("keywords", "inplace"), (list,)),
     "tier": (str, int),
     "gpus": (int,),
@@ -80,6 +81,8 @@ class Task:
     tier_why: str = ""
     cuda_graph: bool = False
     """Whether every shape is timed in a CUDA graph, as a server runs a decode step."""
+    product_dtype: str = ""
+    """That of its products' operands, where they have 8 bits."""
 
     def at(self, ranges: Iterable[Range]) -> "Task":
         """Timed at these shapes in place of its own."""
@@ -89,6 +92,11 @@ class Task:
     @property
     def may_mix(self) -> bool:
         return self.is_model or bool(self.examples or self.launches or self.published)
+
+    @property
+    def product_gain(self) -> int:
+        """How many times as fast as 16-bit ones the tensor cores do its products."""
+        return 2 if re.fullmatch(_EIGHT_BITS, self.product_dtype or self.dtype) else 1
 
     @property
     def filename(self) -> str:
@@ -193,11 +201,10 @@ def tier_of(value: str | int) -> str:
 def task_from(fields: dict[str, Any], code: str, path: Path) -> Task:
     """From the keys of a `task.toml`. An error names `path`."""
     _require_valid(fields, path)
-    dtype = fields["dtype"].lower().removeprefix("torch.")
     return Task(
         name=fields["name"],
         metric=_METRICS[fields["metric"].lower()],
-        dtype=_DTYPES.get(dtype, dtype),
+        dtype=_dtype_name(fields["dtype"]),
         code=code,
         description=fields.get("description", ""),
         keywords=tuple(map(str, fields.get("keywords", ()))),
@@ -205,6 +212,7 @@ def task_from(fields: dict[str, Any], code: str, path: Path) -> Task:
         inplace=tuple(fields.get("inplace", ())),
         gpus=fields.get("gpus", 1),
         cuda_graph=fields.get("cuda_graph", False),
+        product_dtype=_dtype_name(fields.get("product_dtype", "")),
         path=str(path),
         tier=tier_of(fields.get("tier", "")),
         tier_why=fields.get("tier_why", ""),
@@ -225,6 +233,11 @@ def problem_from(code: str, name: str, path: str) -> Task:
     return Task(name, metric, "float32", code, path=path, is_model=True)
 
 
+def _dtype_name(given: str) -> str:
+    name = given.lower().removeprefix("torch.")
+    return _DTYPES.get(name, name)
+
+
 def _require_valid(fields: dict[str, Any], path: Path) -> None:
     for key, value in fields.items():
         if key not in KEYS:
@@ -243,5 +256,7 @@ def _require_valid(fields: dict[str, Any], path: Path) -> None:
         raise UsageError(f"{path}: tolerance is a relative error, at least 0 and below 1")
     if not all(type(position) is int and position >= 0 for position in fields.get("inplace", ())):
         raise UsageError(f"{path}: inplace lists argument positions, such as [0]")
+    if "product_dtype" in fields and not re.fullmatch(_EIGHT_BITS, _dtype_name(fields["product_dtype"])):
+        raise UsageError(f'{path}: product_dtype names an 8-bit type, such as "float8_e4m3fn" or "int8"')
     if fields.get("gpus", 1) < 1:
         raise UsageError(f"{path}: gpus must be at least 1")

@@ -72,6 +72,10 @@ def _published(folder: Path, definition: dict[str, Any]) -> Published:
         "description": " ".join(str(definition.get("description") or name).split()),
         "keywords": [str(definition.get("op_type") or name)],
     }
+    # With one such operand, the other's type decides the product's rate.
+    float8s = [at["dtype"] for at in inputs.values() if at["dtype"].startswith("float8")]
+    if is_product and len(float8s) > 1:
+        fields["product_dtype"] = float8s[0]
     solutions = [*folder.glob("solution.json"), *sorted(folder.glob("solution*.json")), *folder.glob("kernel.py")]
     return Published(fields, f"{source}\n\n\n{task_code('definition_task', constants)}", next(iter(solutions), None))
 

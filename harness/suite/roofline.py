@@ -19,7 +19,8 @@ class Peak:
 
     def roofline_us(self, task: Task, work: float) -> float:
         """The bytes of a task for several GPUs cross the link between them."""
-        rate = self.tflops if task.metric == "TFLOP/s" else self.link_gbps if task.gpus > 1 else self.gbps
+        gbps = self.link_gbps if task.gpus > 1 else self.gbps
+        rate = self.tflops * task.product_gain if task.metric == "TFLOP/s" else gbps
         return 1e6 * work / (rate * UNITS[task.metric])
 
 

@@ -38,6 +38,7 @@ _OVERRUN_TRIES = 20
 _OVERRUN_MARGIN_US = 10
 _PROFILE_HEAD_START = 4
 _MATMUL_SIDE = 4096
+_FIRST_WITH_FLOAT8 = (8, 9)
 _COPY_BYTES_AT_MOST = 4 << 30
 # Binary digits of a copy's size that are kept, which changes it by under 0.1%.
 _COPY_DIGITS = 11
@@ -272,7 +273,8 @@ class Eager(Contestant):
 class Ceiling(Contestant):
     """`copy_` of as many bytes as the task moves, or a large cuBLAS product at the precision that the seed runs at.
 
-    Where the bytes go to other ranks, it is an all-reduce in which each rank sends as many.
+    Where the bytes go to other ranks, it is an all-reduce in which each rank sends as many. A float8 product stands
+    for any of 8 bits, which the tensor cores do at one rate.
     """
 
     def __init__(self, fixture: Fixture, stopwatch: Stopwatch) -> None:
@@ -287,6 +289,10 @@ class Ceiling(Contestant):
             source = copy_source(min(self.work, _COPY_BYTES_AT_MOST))
             destination, self.work = torch.empty_like(source), 2 * source.nbytes
             self._call = lambda _: destination.copy_(source)
+        elif self.problem.task.product_gain > 1 and torch.cuda.get_device_capability() >= _FIRST_WITH_FLOAT8:
+            a, b = torch.randn(2, _MATMUL_SIDE, _MATMUL_SIDE, device="cuda").to(torch.float8_e4m3fn)
+            one, self.work = torch.ones((), device="cuda"), 2.0 * _MATMUL_SIDE**3
+            self._call = lambda _: torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16)
         else:
             chosen = self.problem.leniency.precisions
             is_half = self.problem.dtype is torch.float16 or Precision.FLOAT16 in chosen

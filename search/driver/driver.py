@@ -143,7 +143,7 @@ class Driver:
             return
         options, survey = self.options, self.harness.survey
         self.folder.begin(survey, self.seed, options.origin)
-        self.folder.describe(survey, describing(self.task, self.seed))
+        self.folder.describe(self.task, survey, describing(self.task, self.seed))
         self.folder.write_profile(options.resolved_profile(self.task).dump())
         has_limit = options.trials is not None or options.time is not None
         loop, planter = self._resumed(go_on=has_limit)

@@ -104,12 +104,15 @@ class RunFolder:
         if saved and saved != (contents(self._saved) or contents(self._seed)):
             write_atomically(self._saved, saved)
 
-    def describe(self, survey: Survey, solution: dict[str, Any] | None = None) -> None:
+    def describe(self, task: Task, survey: Survey, solution: dict[str, Any] | None = None) -> None:
         """Keep what a report needs for its roofline, and an export for a benchmark's `solution`."""
         # Each operator is taken to do one operation for each element of its largest tensor.
         sizes = [max(map(math.prod, (*shapes, result))) for _, shapes, result in survey.operators]
         self._facts = {
-            "card": {"bytes_per_s": survey.card.bytes_per_s, "flops_per_s": survey.card.flops_per_s},
+            "card": {
+                "bytes_per_s": survey.card.bytes_per_s,
+                "flops_per_s": survey.card.flops_per_s * task.product_gain,
+            },
             "work": {shape_name(shape): survey.work[shape] for shape in survey.timed_shapes},
             "operations_per_work": sum(sizes) / (max(map(survey.work.__getitem__, survey.check_shapes)) or 1),
         }

@@ -133,6 +133,17 @@ def test_a_broken_definition_names_its_fault(tmp_path, workloads, changes, says)
         load_task(definition_folder(tmp_path, workloads, **changes))
 
 
+@pytest.mark.parametrize(("left", "gain"), [("float8_e4m3fn", 2), ("bfloat16", 1)])
+def test_a_product_has_8_bits_only_if_both_operands_do(tmp_path, left, gain):
+    inputs = {
+        "x": {"shape": ["rows", "width"], "dtype": left},
+        "weight": {"shape": ["width", "width"], "dtype": "float8_e4m3fn"},
+        "gain": {"shape": None, "dtype": "float32"},
+    }
+    reference = "def run(x, weight, gain):\n    return x.float() @ weight.float() * gain\n"
+    assert load_task(definition_folder(tmp_path, inputs=inputs, reference=reference)).product_gain == gain
+
+
 def test_a_name_is_no_path(tmp_path):
     assert load_task(definition_folder(tmp_path, name="../up'\n")).name == "_._up__"
 

@@ -55,6 +55,20 @@ def problems(findings):
     return {(at.task, at.check): " ".join(at.problems) for at in findings if not at.ok}
 
 
+@pytest.mark.parametrize(
+    ("metric", "line", "roofline_us"),
+    [
+        ("TFLOP/s", "", 4),
+        ("TFLOP/s", 'product_dtype = "torch.float8_e4m3fn"', 2),
+        ("TFLOP/s", 'product_dtype = "INT8"', 2),
+        ("GB/s", 'product_dtype = "int8"', 4000),
+    ],
+)
+def test_products_of_8_bits_halve_the_roofline(tmp_path, metric, line, roofline_us):
+    add(tmp_path, "product", edited(TOML.format("product"), "GB/s", metric) + line)
+    assert Peak("card", 1, 1).roofline_us(load_task(tmp_path / "product"), 4e6) == roofline_us
+
+
 def test_listing_runs_no_task_code_and_a_broken_task_hides_no_other(tmp_path):
     add(tmp_path, "relu", code=f"open({str(tmp_path / 'ran')!r}, 'w')\n{CODE}")
     shared = edited(TOML.format("all_reduce"), "GB/s", "gb/S") + 'gpus = 2\ntier = "t3"\n'

@@ -27,6 +27,7 @@ def test_a_windows_file_reads_as_a_clean_one(tmp_path):
         (VALID + "tolerance = nan", "below 1"),
         (VALID + 'inplace = ["x"]', "positions"),
         (VALID + "gpus = true", "gpus must be"),
+        (VALID + 'product_dtype = "float"', "product_dtype names an 8-bit type"),
         (VALID + "cuda_graph = 1", "cuda_graph must be of type bool"),
         (VALID.replace("GB/s", "ms"), "GB/s"),
         (VALID.replace('"t"', '"../t"'), "folder's name"),

@@ -143,3 +143,12 @@ def test_a_module_is_told_to_keep_its_layers(is_model):
     briefing = Briefing(replace(load_task("rmsnorm"), is_model=is_model), survey, "run")
     prompt = briefing.prompt(Trial(0, (), 0, "seed", (8,), "", "", Status.OK, estimate=1.0))
     assert ("Keep the layers and weights" in prompt) == is_model
+
+
+@pytest.mark.parametrize(("task", "peak"), [("matmul", 1071), ("fp8_block_gemm", 2141)])
+def test_the_agent_is_told_the_peak_of_the_tasks_products(task, peak):
+    survey = SimpleNamespace(card=typical_card("sm_90"), timed_shapes=[(8,)], work={(8,): 1})
+    prompt = Briefing(load_task(task), survey, "run").prompt(
+        Trial(0, (), 0, "seed", (8,), "", "", Status.OK, estimate=1.0)
+    )
+    assert f"the card's peak of {peak} TFLOP/s" in prompt
