@@ -34,6 +34,12 @@ def _returning(name, status, says, expression, prelude=""):
     return with_body(name, status, says, f"y = torch.empty_like(x)\nlaunch(x, y)\nreturn {expression}", prelude)
 
 
+def _no_epsilon():
+    """A lone ordinary element is now and then tiny too, and would catch it first."""
+    case = spoiled("no epsilon", "rmsnorm", "wrong", "tiny inputs", " / N + eps", " / N")
+    return replace(case, task=replace(case.task, code=edited(case.task.code, "[(1, 1), ", "[")))
+
+
 CASES = [
     _softmax("zeros where outputs are tiny", _WORST, _DIVIDE, "y = tl.where(N > 1000, 0.0, e / tl.sum(e, axis=0))"),
     _softmax("a constant where outputs are tiny", _WORST, _DIVIDE, "y = tl.where(N > 1000, 1 / N, e / tl.sum(e))"),
@@ -66,7 +72,7 @@ CASES = [
         *("triton.cdiv(x.numel(), 1024)", "min(triton.cdiv(x.numel(), 1024), 16383)"),
         gpu_only=True,
     ),
-    spoiled("no epsilon", "rmsnorm", "wrong", "tiny inputs", " / N + eps", " / N"),
+    _no_epsilon(),
     spoiled(
         "float16 accumulation",
         "layernorm",
