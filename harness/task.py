@@ -98,6 +98,10 @@ class Task:
         """How many times as fast as 16-bit ones the tensor cores do its products."""
         return 2 if re.fullmatch(_EIGHT_BITS, self.product_dtype or self.dtype) else 1
 
+    def peak_per_s(self, card: Card) -> float:
+        """The card's limit on its work, in bytes or FLOPs."""
+        return card.bytes_per_s if self.metric == "GB/s" else card.flops_per_s * self.product_gain
+
     @property
     def filename(self) -> str:
         """That of its code in a traceback. A published problem's code is in no file, and its path is a folder."""

@@ -70,7 +70,7 @@ class Briefing:
 
     def _facts(self, parent: Trial, shape: Shape) -> Iterator[str]:
         card, metric = self._survey.card, self._task.metric
-        peak = card.bytes_per_s if metric == "GB/s" else card.flops_per_s * self._task.product_gain
+        peak = self._task.peak_per_s(card)
         roofline_us = 1e6 * max(self._survey.work[shape], 1) / peak
         how = "takes" if parent.latency_us else "is estimated to take"
         yield f"It {how} {parent.cost:.1f} us, which is {parent.cost / roofline_us:.2f} times the roofline."

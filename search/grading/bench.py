@@ -106,7 +106,7 @@ class Bench:
             known = at.speedup and at.speedup * (at.latency_us or 0)
             eager = known or await self._eager.get((hash(task), at.shape), lambda: eager_us(at.shape))  # noqa: B023
             speedups.append((eager or 0) / (at.latency_us or 1))
-        peak = survey.card.flops_per_s * task.product_gain if task.metric == "TFLOP/s" else survey.card.bytes_per_s
+        peak = task.peak_per_s(survey.card)
         speedup = statistics.geometric_mean(speedups) if all(speedups) else None
         return replace(verdict, roofline=(verdict.reward or 0) * UNITS[task.metric] / peak, speedup=speedup)
 
