@@ -1,7 +1,12 @@
+import itertools
+
 import pytest
 import torch
 
 from harness import evaluate, load_task
+from harness.check import oracle
+from harness.check.problem import Problem
+from harness.suite import probes
 from harness.suite.families import FAMILIES, family_of
 from harness.suite.roofline import LEAST_US, Peak
 from harness.task import built_in_tasks
@@ -39,18 +44,44 @@ def test_a_seed_passes(name, device):
     assert verdict.ok, verdict.reason
 
 
+@pytest.fixture
+def one_thread():
+    """On tiny tensors, the threads of parallel tests mostly wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", [name for name, task in TASKS.items() if task.gpus == 1])
+def test_a_reference_meets_its_own_tolerance_draw_after_draw(name, device, monkeypatch):
+    monkeypatch.setattr(oracle, "secret_seed", itertools.count().__next__)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    problem = Problem(TASKS[name], device)
+    assert [fault for _ in range(200) for fault in probes.precision(problem)] == []
+
+
 BUGS = [
     ("adamw", "param * (1 - lr * decay)", "param"),
     ("adamw", "tl.sqrt(v_hat) + eps", "tl.sqrt(v_hat)"),
     ("attention_backward", "m2 = tl.maximum(m, tl.max(s, 1))", "m2 = tl.zeros([BM], tl.float32)"),
+    ("attention_backward", "- di[None, :])", ")"),
+    ("attention_backward", "oi = oi * c[:, None] +", "oi = oi +"),
     ("cogvideox_gated_residual", "s < n_txt", "s <= n_txt"),
     ("diffusion_guided_step", "guided_mean = tl.sum(guided_sum) / n", "guided_mean = 0.0"),
     ("gated_linear_attention", "b_s = b_s * tl.exp(g_all) + ", "b_s = b_s + "),
     ("gqa_prefill", "kv_head = head // group_size", "kv_head = head % (tl.num_programs(1) // group_size)"),
     ("linear_cross_entropy", "tl.where(counts, tl.where(v == label, p - 1.0, p), 0.0)", "p - (v == label)"),
+    ("linear_cross_entropy", "total * tl.exp(top - new_top) +", "total +"),
+    ("megakernel_decode", "head // (n_heads // n_kv)", "head % n_kv"),
+    ("megakernel_decode", "tl.store(src + i, low * cos - high * sin)", "tl.store(src + i, low * cos + high * sin)"),
     ("megakernel_decode", ".to(tl.int32) + 1", ".to(tl.int32) + (context == 1)"),
     ("moe_routing", "group_score = top1 + ", "group_score = top1 + 0 * "),
     ("paged_decode", 'logits = tl.where(valid[None, :], logits, -float("inf"))', "pass"),
+    ("w4a16_decode", "scales_ptr + group,", "scales_ptr + group // groups * groups,"),
     ("wan_qk_rope", "2 * third, h, f)", "2 * third, f, h)"),
     ("whisper_log_mel", "tl.load(peaks + clip) - 8.0", "tl.load(peaks) - 8.0"),
 ]

@@ -9,8 +9,10 @@ CHECK_SHAPES = [(1, 1, 19, 16), (2, 2, 37, 32), (1, 1, 64, 128), (1, 1, 150, 64)
 
 def make_inputs(shape, dtype, device):
     q, k, v, grad_out = (torch.randn(shape, dtype=dtype, device=device) for _ in range(4))
+    # Flat attention keeps a query's gradient from cancelling.
+    q *= 0.5
     # The first token's scores overflow a softmax that does not subtract their maximum. It takes no part in the loss.
-    q[:, :, 0] *= 64
+    q[:, :, 0] *= 128
     grad_out[:, :, 0] = 0
     return q, k, v, grad_out
 

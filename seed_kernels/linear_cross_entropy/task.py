@@ -10,7 +10,8 @@ CHECK_SHAPES = [(1, 16, 3), (5, 40, 37), (64, 64, 128), (20, 24, 1100)]
 def make_inputs(shape, dtype, device):
     tokens, hidden, vocabulary = shape
     x = torch.randn(tokens, hidden, dtype=dtype, device=device)
-    weight = torch.randn(vocabulary, hidden, dtype=dtype, device=device).mul_(hidden**-0.5)
+    # Torch rounds the logits to bfloat16, which moves a probability by up to 1.6% once its logit passes 4.
+    weight = torch.randn(vocabulary, hidden, dtype=dtype, device=device).mul_(0.5 * hidden**-0.5)
     labels = torch.randint(vocabulary, (tokens,), device=device)
     return x, weight, labels.masked_fill(torch.randperm(tokens, device=device) < tokens // 5, -100)
 

@@ -14,14 +14,20 @@ def make_inputs(shape, dtype, device):
     m, n, k, group = shape
     x = torch.randn(m, k, dtype=dtype, device=device)
     codes = torch.randint(256, (n, k // 2), dtype=torch.uint8, device=device)
-    scales = (0.5 * torch.randn(n, k // group, device=device)).exp().mul(0.2 * k**-0.5).to(dtype)
-    return x, codes, scales, torch.randint(5, 11, scales.shape, dtype=torch.uint8, device=device)
+    scales = (0.25 * torch.randn(n, k // group, device=device)).exp().mul(0.2 * k**-0.5).to(dtype)
+    zeros = torch.randint(5, 11, scales.shape, dtype=torch.uint8, device=device)
+    if m * n == 1:  # A lone output is judged by its own size, so its terms must not cancel.
+        x = x.copysign(_weight(codes, scales, zeros))
+    return x, codes, scales, zeros
+
+
+def _weight(codes, scales, zeros):
+    levels = torch.stack([codes & 15, codes >> 4], dim=-1).view(*scales.shape, -1)
+    return ((levels.to(scales.dtype) - zeros[..., None]) * scales[..., None]).flatten(1)
 
 
 def reference(x, codes, scales, zeros):
-    levels = torch.stack([codes & 15, codes >> 4], dim=-1).view(*scales.shape, -1)
-    weight = (levels.to(x.dtype) - zeros[..., None]) * scales[..., None]
-    return x @ weight.flatten(1).T
+    return x @ _weight(codes, scales, zeros).T
 
 
 def canonical_work(m, n, k, group):
