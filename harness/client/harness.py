@@ -294,7 +294,9 @@ class Harness:
 
     async def compare(self, seed: str, others: Sequence[str], probe: Probe, rounds: int = 0) -> tuple[Comparison, ...]:
         """Whether each of the others agrees with the seed on one call; on a GPU also its time, over so many rounds."""
-        found = await self._judge(ask.Compare(self.task, self.survey.card, seed, tuple(others), probe, rounds))
+        # It may be part of a gate, and would otherwise wait behind every trial in flight.
+        request = ask.Compare(self.task, self.survey.card, seed, tuple(others), probe, rounds, urgent=True)
+        found = await self._judge(request)
         if not isinstance(found, Verdict):
             return found
         is_seeds = RUNNING_SEED in found.reason or found.status is Status.TASK_ERROR

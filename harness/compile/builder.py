@@ -192,8 +192,12 @@ def _by_line(launches: list[Compiled], times: list[float], filename: str, card: 
     found: dict[tuple[str, int], Launch] = {}
     for launch, us in zip(launches, times, strict=True):
         key = launch.name, next((line for file, line in launch.callers if file == filename), 0)
-        earlier = found[key].estimate or 0 if key in found else 0
-        found[key] = Launch(
-            *key, launch.constants, round(earlier + us, 2), programs_per_sm=round(math.prod(launch.grid) / card.sms, 3)
+        earlier = found.get(key, Launch(*key, count=0))
+        found[key] = replace(
+            earlier,
+            constants=launch.constants,
+            estimate=round((earlier.estimate or 0) + us, 2),
+            programs_per_sm=round(math.prod(launch.grid) / card.sms, 3),
+            count=earlier.count + 1,
         )
     return tuple(found.values())

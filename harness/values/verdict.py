@@ -50,6 +50,8 @@ class Launch:
     estimate: float | None = None
     latency_us: float | None = None
     programs_per_sm: float | None = None
+    count: int = 1
+    """How often a call makes it, as in a loop over layers. Its times are those of all."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _NEWCOMERS_SHARE, _RIVALS_SHARE = 0.3, 0.5
 # Of the trials that set one parent's knobs. The rest are blind, and find what the forecast has ruled out too soon.
 _FORECAST_SHARE = 0.9
 _DRAWS = 8
-_CLEAR_GAIN = 0.95
+_GAIN, _CLEAR_GAIN = 0.99, 0.95
 
 
 class Evolution:
@@ -58,12 +58,13 @@ class Evolution:
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
-        self._promises.observe(trial)
         self._dead_ends[trial.shape].observe(trial)
         step = trial.shape, trial.action
         self._paid.discard(step)
         move, structure = self._moves.get(trial.move), self._structure(trial)
         inherited, before = self._parent(trial)
+        gained = trial.status is Status.OK and trial.move != "migrate" and trial.cost < _GAIN * before
+        self._promises.observe(trial, gained)
         if move and move.structural and trial.status is Status.OK and trial.cost < _CLEAR_GAIN * before:
             # Knobs may meanwhile have put a relative in the lead, which then wants this same rewrite.
             del self._rewrites[trial.shape, inherited, move.name]
@@ -92,7 +93,6 @@ class Evolution:
         is_new = trial.move in ("migrate", AGENT, DRAFT) or bool(move and move.retune)
         self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
         # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
-        gained = trial.move != "migrate" and trial.cost < 0.99 * before
         self._payoff[trial.move] += 4 if trial.leader else 2 if gained else 0.7
 
     def promising(self, shape: Shape) -> Proposal | None:

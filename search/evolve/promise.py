@@ -27,9 +27,10 @@ class Promises:
         self._trials: Counter[Shape] = Counter()
         self._leaders: dict[Shape, Trial] = {}
 
-    def observe(self, trial: Trial) -> None:
+    def observe(self, trial: Trial, has_gained: bool = False) -> None:
+        """An action that `has_gained` on its parent is owed to later leaders, whose line may never have had it."""
         shape = trial.shape
-        self._tries[shape, trial.action] += 1
+        self._tries[shape, trial.action] += not has_gained
         self._trials[shape] += 1
         if trial.leader:
             self._leaders[shape] = trial
@@ -67,7 +68,8 @@ def share(trial: Trial, promise: Promise, kernel: str = "") -> float:
     if promise.torch_ops:
         own = [at for at in trial.torch_ops if re.match(promise.torch_ops, at.kernel)]
     elif promise.short_kernels:
-        own = list(trial.launches) * (len(trial.launches) > 1 and min(map(_us, trial.launches)) < _SHORT_US)
+        has_short = any(_us(at) < _SHORT_US * at.count for at in trial.launches)
+        own = list(trial.launches) * (len(trial.launches) > 1 and has_short)
     else:
         own = [at for at in trial.launches if kernel in ("", at.kernel)]
         own = [at for at in own if not promise.few_programs or (at.programs_per_sm or _FEW_PER_SM) < _FEW_PER_SM]

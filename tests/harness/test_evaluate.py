@@ -7,6 +7,7 @@ import pytest
 
 from harness import Harness, Status, evaluate, load_task
 from harness.workers.cache import cache_directory, prune_cache
+from harness.workers.local import LocalExecutor
 from tests.gallery.case import TASKS, edited
 from tests.support import RELU
 
@@ -116,6 +117,34 @@ def test_a_compile_worker_leaves_a_long_host_loop_to_the_judge():
             return [bool((await harness.build(source, (1000,))).binary_hash) for source in sources]
 
     assert asyncio.run(hashes()) == [True, False]
+
+
+def test_a_launch_in_a_host_loop_is_counted():
+    async def counts():
+        with Harness(TASK, "cpu") as harness:
+            await harness.start()
+            source = edited(TASK.seed, "    launch(x, y)\n", "    for _ in range(5):\n        launch(x, y)\n")
+            return [launch.count for launch in (await harness.build(source, (1000,))).launches]
+
+    assert asyncio.run(counts()) == [5]
+
+
+@pytest.mark.slow
+def test_no_part_of_a_gate_waits_behind_trials():
+    task, asked = load_task("kv_gather"), []
+
+    class Watched(LocalExecutor):
+        async def judge(self, request):
+            asked.append((request.method, request.urgent))
+            return await super().judge(request)
+
+    async def gate():
+        with Harness(task, "cpu", executor=Watched("cpu")) as harness:
+            await harness.start()
+            return await harness.gate(task.seed, seed=task.seed)
+
+    assert asyncio.run(gate()).ok
+    assert set(asked) == {("gate", True), ("compare", True)}
 
 
 @pytest.mark.gpu
