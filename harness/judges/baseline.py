@@ -15,6 +15,7 @@ from harness.candidate.settings import Settings, use_exact_settings
 from harness.check.memory import Arguments
 from harness.check.problem import Problem
 from harness.hooks import internals
+from harness.judges.stretches import Stretches
 from harness.task import UNITS, Task
 from harness.timing.contestants import is_replayed
 from harness.timing.stopwatch import Stopwatch
@@ -42,10 +43,11 @@ class _NoEagerWork(TorchDispatchMode):
 
 
 class Compiled:
-    """`torch.compile` of a function."""
+    """`torch.compile` of a function. It calls `pause` before and after it compiles a graph."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self._is_dry = torch.compile(function, backend=self._backend, dynamic=False), False
+        self.pause: Callable[[], None] = lambda: None
 
     def prepare(self, *args: Any, **kwargs: Any) -> None:
         """Compile it up to its first graph break. Nothing runs, so the tensors need no memory."""
@@ -59,7 +61,11 @@ class Compiled:
     def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         from torch._inductor.compile_fx import compile_fx
 
-        compiled: Any = compile_fx(graph, inputs, config_patches={"compile_threads": 1})
+        self.pause()
+        try:
+            compiled: Any = compile_fx(graph, inputs, config_patches={"compile_threads": 1})
+        finally:
+            self.pause()
 
         def run(*given: Any) -> Any:
             if self._is_dry:
@@ -95,14 +101,32 @@ class Baseline:
             with problem.running(f"compiling it on shape {shape_name(shape)}"), self._settings:
                 self._compiled.prepare(*args, **kwargs)
 
-    def time(self, shapes: tuple[Shape, ...]) -> tuple[Figures, ...]:
-        """As a candidate is timed. It needs the card to itself."""
+        self._timing = Stretches(partial(self._time, shapes))
+
+    def time(self) -> tuple[Figures, ...] | None:
+        """As a candidate is timed. None until it has ended.
+
+        The first call needs the card to itself, and so does every other one after it. Those between them compile
+        what follows a graph break, which only real data can reach.
+        """
+        return self._timing.advance()
+
+    def _pause(self) -> None:
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        self._timing.pause()
+
+    def _time(self, shapes: tuple[Shape, ...]) -> tuple[Figures, ...]:
+        # Each thread has its own gradient mode.
+        use_exact_settings()
         stopwatch = Stopwatch(internals.device_card())
         return tuple(self._timed(stopwatch, shape) for shape in shapes)
 
     def _timed(self, stopwatch: Stopwatch, shape: Shape) -> Figures:
         problem, function = self._problem, self._compiled.function
         inputs = problem.inputs(shape)
+        # Beside such inputs, the judge would have no room to work.
+        self._compiled.pause = (lambda: None) if problem.is_huge(shape) else self._pause
         prepare = partial(Arguments().load, inputs) if problem.inplace else lambda: inputs
 
         def call(*given: Any) -> Any:

@@ -116,11 +116,15 @@ class LocalExecutor:
     async def baseline(self, request: CompileReference) -> tuple[Figures, ...] | Verdict:
         worker = Worker("baseline", False, min(self._memory // 2, 32 << 30), self._env, Seat(self._first_cards))
         try:
-            if failed := await worker.call(request):
-                return failed
-            async with self._judges[0].held() as judge:
-                await judge.call(ReleaseMemory())
-                return await worker.call(TimeReference(request.shapes, limit_s=_LONGEST_HOLD_S))
+            found: tuple[Figures, ...] | Verdict | None = await worker.call(request)
+            while found is None:
+                async with self._judges[0].held() as judge:
+                    await judge.call(ReleaseMemory())
+                    found = await worker.call(TimeReference(limit_s=_LONGEST_HOLD_S))
+                if found is None:
+                    # It compiles in this stretch, so the judge need not wait.
+                    found = await worker.call(TimeReference(limit_s=request.limit_s))
+            return found
         finally:
             worker.kill()
 

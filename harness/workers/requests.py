@@ -232,9 +232,8 @@ class CompileReference(Request[None]):
 
 
 @dataclass(frozen=True)
-class TimeReference(Request[tuple[Figures, ...]]):
+class TimeReference(Request[tuple[Figures, ...] | None]):
     method = "time"
-    shapes: tuple[Shape, ...]
 
 
 # To a helper.

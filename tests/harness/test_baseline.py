@@ -1,9 +1,16 @@
 """`torch.compile` gets ready beside the judge, on tensors that have no memory."""
 
+import asyncio
+from dataclasses import replace
+
 import pytest
 import torch
 
+from harness import Harness, load_task
 from harness.judges.baseline import Compiled
+from harness.judges.stretches import Stretches
+from tests.gallery.case import edited
+from tests.support import RELU
 
 pytestmark = pytest.mark.internals
 
@@ -26,3 +33,47 @@ def test_getting_ready_runs_nothing_and_is_not_repeated(monkeypatch, function, e
     compiled.prepare(x)
     assert (x.tolist(), len(graphs)) == ([0, 1], function is whole)
     assert (compiled.function(x).tolist(), len(graphs)) == (expected, function is whole)
+
+
+def broken(x):
+    doubled = x * 2
+    torch._dynamo.graph_break()
+    return doubled + 1
+
+
+def test_what_follows_a_graph_break_compiles_in_a_stretch_of_its_own(monkeypatch):
+    events = []
+
+    def compile_fx(graph, *_, **__):
+        events.append("compile")
+        return lambda *inputs: events.append("run") or graph(*inputs)
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", compile_fx)
+    compiled, x = Compiled(broken), torch.arange(2.0)
+    compiled.prepare(x)
+    timing = Stretches(lambda: compiled.function(x).tolist())
+    compiled.pause = timing.pause
+    while (found := timing.advance()) is None:
+        events.append("|")
+    assert (found, " ".join(events)) == ([1, 3], "compile run | compile | run")
+
+
+def test_an_error_in_a_stretch_reaches_the_caller():
+    work = Stretches(lambda: work.pause() or 1 / 0)
+    assert work.advance() is None
+    with pytest.raises(ZeroDivisionError):
+        work.advance()
+
+
+@pytest.mark.gpu
+def test_a_reference_with_a_graph_break_is_timed():
+    task = load_task(RELU)
+    body = "doubled = x * 2\n    torch._dynamo.graph_break()\n    return torch.relu(doubled) / 2"
+
+    async def times():
+        with Harness(replace(task, code=edited(task.code, "return torch.relu(x)", body)), "cuda") as harness:
+            await harness.start()
+            return await harness.compiled_times()
+
+    (figures,) = asyncio.run(times())
+    assert figures.latency_us > 0
