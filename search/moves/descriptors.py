@@ -22,6 +22,7 @@ from search.ir.window import Window, window_of
 from search.moves.loop_settings import unpipeline_descriptor_loops
 from search.moves.structural import structural
 from search.rewrite.descriptors import can_guard, conditions_of, provide_scratch, require_eager
+from search.rewrite.layouts import with_one_layout_each
 from search.rewrite.rewrite import Rewrite
 
 
@@ -32,6 +33,7 @@ from search.rewrite.rewrite import Rewrite
     arguments={"stores": (True, False)},
     weight=5,
     retune=True,
+    prepare=with_one_layout_each,
 )
 def DESCRIPTORS(edit: Rewrite, stores: bool) -> None:
     require_no_early_start(edit.kernel)

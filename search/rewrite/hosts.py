@@ -59,7 +59,8 @@ def _can_write_out(program: Program, call: ast.Call, wrapper: ast.FunctionDef) -
         return False
     is_simple = isinstance(statement, ast.Assign | ast.Return | ast.Expr | ast.AugAssign)
     # It will run ahead of its statement, so nothing else there may have had to run first.
-    others = (at for at in program.under(statement) if isinstance(at, ast.Call) and at not in around)
+    later = [node for at in around if isinstance(at, ast.Tuple | ast.List) for node in _after(at, [call, *around])]
+    others = (at for at in program.under(statement) if isinstance(at, ast.Call) and at not in (*around, *later))
     if (
         not is_simple
         or any(isinstance(at, CONDITIONAL) for at in around)
@@ -72,6 +73,12 @@ def _can_write_out(program: Program, call: ast.Call, wrapper: ast.FunctionDef) -
     outer = {at.id for at in nodes if isinstance(at, ast.Name)} - program.scopes[wrapper].bindings.keys()
     is_unused = not exits and program.parent[call] is statement and isinstance(statement, ast.Expr)
     return (has_result or is_unused) and outer.isdisjoint(program.scopes[caller].bindings)
+
+
+def _after(display: ast.Tuple | ast.List, path: list[ast.AST]) -> list[ast.AST]:
+    """What runs after the element that is on this path."""
+    place = next(number for number, at in enumerate(display.elts) if at in path)
+    return [node for at in display.elts[place + 1 :] for node in ast.walk(at)]
 
 
 def _write_out(edit: FileEdit, call: ast.Call, wrapper: ast.FunctionDef) -> None:
@@ -179,13 +186,14 @@ def sunk(kernel: Kernel, launch: Launch, later: ast.stmt) -> Kernel:
     return kernel.again(edit.result())
 
 
-def with_own_kernel(kernel: Kernel, launch: Launch) -> Kernel:
-    """A copy of the kernel that this launch alone starts."""
+def with_own_kernel(kernel: Kernel, *launches: Launch) -> Kernel:
+    """A copy of the kernel that these launches alone start."""
     edit = FileEdit(kernel)
     name = edit.fresh(kernel.name)
-    assert isinstance(launch.call.func, ast.Subscript)
     edit.after(kernel.node, "", "", renamed(edit, kernel, name))
-    edit.replace(launch.call.func.value, name)
+    for launch in launches:
+        assert isinstance(launch.call.func, ast.Subscript)
+        edit.replace(launch.call.func.value, name)
     return next(at for at in kernels(edit.result()) if at.name == name)
 
 

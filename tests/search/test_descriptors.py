@@ -45,6 +45,61 @@ def test_a_ragged_store_an_empty_axis_and_a_stride_of_0_take_the_old_kernel(devi
     assert [used for used, _ in tiled] == [True, False, False, False]
 
 
+STRIDED = (
+    edited(
+        PRODUCT[: PRODUCT.index("def run")],
+        *(
+            "sa, sb, sc",
+            "sa, sak, sb, sbn, sc",
+            "k[None, :], (m",
+            "k[None, :] * sak, (m",
+            "n[None, :], (k",
+            "n[None, :] * sbn, (k",
+        ),
+    )
+    + """def times(a, b):
+    (M, K), N = a.shape, b.shape[1]
+    c = a.new_empty(M, N)
+    product[(triton.cdiv(M, 32), triton.cdiv(N, 32))](
+        a, b, c, M, N, K, a.stride(0), a.stride(1), b.stride(0), b.stride(1), N, B=32
+    )
+    return c
+
+
+def run(x, y):
+    return {}
+"""
+)
+COUNTED = """
+def probe():
+    used = []
+    for name in [name for name in globals() if name.startswith("product")]:
+        globals()[name].add_pre_run_hook(lambda *args, name=name, **kwargs: used.append(name))
+    return used, torch.stack(run(*torch.randint(4, (2, 48, 48)).half()))
+"""
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("calls", "expected"),
+    [
+        ("[times(x, y.t())]", ["product"]),
+        ("times(x, y.T), times(x, y), times(y.t(), x), times(y, x)", ["product", "product2", "product3", "product2"]),
+    ],
+)
+def test_each_layout_that_a_function_is_called_with_gets_its_own_descriptors(device, calls, expected):
+    source = seed = STRIDED.format(calls)
+    for _ in set(expected):
+        source = moved(source, "descriptors")
+    (_, theirs), (used, ours) = results([seed, source], COUNTED, device)
+    assert (used, source.count("tl.make_tensor_descriptor")) == (expected, 3 * len(set(expected)))
+    assert torch.equal(ours, theirs)
+
+
+def test_a_function_that_is_called_with_one_plain_layout_stays_a_function():
+    assert "times(x, y), times(y, x)" in moved(STRIDED.format("times(x, y), times(y, x)"), "descriptors")
+
+
 ALLOCATORS = """
 def probe():
     def ours(size, alignment, stream):

@@ -37,6 +37,7 @@ from search.moves.while_to_for import WHILE_TO_FOR
 from search.rewrite.constants import leave_unspecialised
 from search.rewrite.descriptors import provide_scratch, require_eager
 from search.rewrite.inline import inlined
+from search.rewrite.layouts import with_one_layout_each
 from search.rewrite.respell import Respell
 from search.rewrite.rewrite import Rewrite
 from search.sites.sites import sites, with_knobs
@@ -57,6 +58,7 @@ _COVERED = "another choice of overlap and stores covers this one"
     arguments={"groups": (2, 1), "overlap": (1, 2, 0), "stores": (True, False)},
     weight=8,
     retune=True,
+    prepare=with_one_layout_each,
     promise=Promise(after=80),
 )
 def _SPECIALIZE_WARPS(edit: Rewrite, groups: int, overlap: int, stores: bool) -> None:
