@@ -94,11 +94,14 @@ class Differential:
             return Comparison(
                 Agreement.DIFFERENT, f"{self._probe}: it gives other results than the seed", got.is_served
             )
-        for name, value in expected.values.items():
-            if RANKS.any(problem := self._mismatch(got.values[name], value)):
-                agreement = self._by_reference(got) if name.startswith(("output", "argument")) else Agreement.DIFFERENT
-                reason = f"{self._probe}: {name} is not the seed's: {problem or 'it differs on another rank'}"
-                return Comparison(agreement, reason * (agreement is not Agreement.SAME), got.is_served)
+        found = ((name, self._mismatch(got.values[name], value)) for name, value in expected.values.items())
+        if problems := {name: problem for name, problem in found if RANKS.any(problem)}:
+            # The reference says nothing of strides, buffers or gradients.
+            unjudged = [name for name in problems if not name.startswith(("output", "argument"))]
+            agreement = Agreement.DIFFERENT if unjudged else self._by_reference(got)
+            name = next(iter(unjudged or problems))
+            reason = f"{self._probe}: {name} is not the seed's: {problems[name] or 'it differs on another rank'}"
+            return Comparison(agreement, reason * (agreement is not Agreement.SAME), got.is_served)
         is_plain = not (self._probe.variation or self._probe.gradients)
         # The limits above go by all that a tensor holds, and a launch may write only a part.
         if self._problem.task.launches and is_plain and (agreement := self._by_reference(got)) is not Agreement.SAME:
@@ -106,21 +109,28 @@ class Differential:
         return Comparison(Agreement.SAME, is_served=got.is_served)
 
     def _by_reference(self, got: _Result) -> Agreement:
-        """Two right results may be further apart than the tolerance, and the seed may be the one that is wrong."""
+        """Two right results may be further apart than the tolerance, and the seed may be the one that is wrong.
+
+        The reference runs as it was built. It speaks for another mode only if the seed's result there is right too.
+        """
         probe = self._probe
-        if probe.gradients or probe.mode != AS_BUILT or probe.variation not in ("", TURNS, *INTEGERS):
+        if probe.variation not in ("", TURNS, GRAPH, *INTEGERS):
             return Agreement.DIFFERENT
+        is_as_built = not probe.gradients and probe.mode == AS_BUILT and probe.variation != GRAPH
         case = Case(self._problem, probe.shape, self._inputs)
         try:
             is_right = not case.mismatch(got.returned, got.arguments)
-            if RANKS.all(is_right and (self._may_overwrite or case.changed(got.arguments) is None)):
-                return Agreement.SAME
+            is_right = RANKS.all(is_right and (self._may_overwrite or case.changed(got.arguments) is None))
         except Refusal as refusal:
             self._require_usable(refusal)
-            return Agreement.UNTESTED
+            return Agreement.UNTESTED if is_as_built else Agreement.DIFFERENT
+        if is_right == is_as_built:
+            return Agreement.SAME if is_right else Agreement.DIFFERENT
         seed = self._run(self._seed, f"{RUNNING_SEED} on {probe}")
-        is_right = isinstance(seed, _Result) and not RANKS.any(case.mismatch(seed.returned, seed.arguments))
-        return Agreement.DIFFERENT if is_right or not self._problem.has_torch_reference else Agreement.UNTESTED
+        is_seed_right = isinstance(seed, _Result) and not RANKS.any(case.mismatch(seed.returned, seed.arguments))
+        if is_right:
+            return Agreement.SAME if is_seed_right else Agreement.DIFFERENT
+        return Agreement.DIFFERENT if is_seed_right or not self._problem.has_torch_reference else Agreement.UNTESTED
 
     @property
     def _may_overwrite(self) -> bool:

@@ -2,10 +2,11 @@ import asyncio
 
 import pytest
 
-from harness import Harness
-from harness.values.probe import Agreement, Probe
+from harness import Harness, load_task
+from harness.values.probe import EVAL, TRAIN, Agreement, Probe
 from tests.gallery import GROUPS
 from tests.gallery.case import edited
+from tests.seeds import PROBLEM, SOLUTION
 
 CASES = {case.name: case for group in GROUPS.values() for case in group}
 TIES, COMPARED = CASES["ties from the last to the first"], CASES["truncated, where the task's compare allows it"]
@@ -28,3 +29,26 @@ def test_a_winner_may_differ_from_its_seed_where_the_reference_allows_it(right, 
             return [comparison.agreement for comparison in found]
 
     assert asyncio.run(agreements()) == [Agreement.SAME, Agreement.DIFFERENT]
+
+
+def test_the_reference_speaks_for_another_mode_only_where_the_seed_still_follows_it(tmp_path):
+    """Each is within the tolerance of the reference, and they are nearly twice that far apart."""
+    (tmp_path / "problem.py").write_text(PROBLEM)
+    seed, winner = (edited(SOLUTION, "return y", f"return (y * (1 {sign} 3e-5))") for sign in "+-")
+    turned = edited(winner, "(y * (1 - 3e-5))", "(y * (1 - 3e-5)).T.contiguous().T")
+    # This one stays with the reference as it was built, whatever its own mode.
+    stubborn = edited(
+        winner, "self.scan(self.norm(x))", "self.scan(torch.nn.functional.batch_norm(x, None, None, training=True))"
+    )
+    shape = (24, 40)
+
+    async def agreements():
+        with Harness(load_task(tmp_path / "problem.py"), "cpu") as harness:
+            await harness.start()
+            asked = [(winner, {}), (winner, {"mode": TRAIN}), (turned, {}), (stubborn, {"mode": EVAL})]
+            return [(await harness.compare(seed, [at], Probe(shape, shape, **how)))[0] for at, how in asked]
+
+    as_built, in_training, transposed, in_eval = asyncio.run(agreements())
+    assert (as_built.agreement, in_training.agreement) == (Agreement.SAME, Agreement.SAME)
+    assert (transposed.agreement, in_eval.agreement) == (Agreement.DIFFERENT, Agreement.DIFFERENT)
+    assert "the strides of output 0" in transposed.reason
