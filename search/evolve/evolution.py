@@ -8,6 +8,7 @@ from random import Random
 from harness.values.verdict import Launch, Shape, Status
 from search.evolve.dead_ends import DeadEnds
 from search.evolve.focus import Focus
+from search.evolve.gains import Gains
 from search.evolve.guesses import Guesses
 from search.evolve.population import Member, Population, Structure
 from search.evolve.promise import Promises, share
@@ -25,7 +26,6 @@ _NEWCOMERS_SHARE, _RIVALS_SHARE = 0.3, 0.5
 # Of the trials that set one parent's knobs. The rest are blind, and find what the forecast has ruled out too soon.
 _FORECAST_SHARE = 0.9
 _DRAWS = 8
-_GAIN, _CLEAR_GAIN = 0.99, 0.95
 
 
 class Evolution:
@@ -40,13 +40,13 @@ class Evolution:
         self._proposed: set[int] = set()
         self._rewrites: Counter[tuple[Shape, Structure, str]] = Counter()
         self._taken: Counter[tuple[Shape, Action]] = Counter()
-        self._paid: set[tuple[Shape, Action | None]] = set()
         self._tries: Counter[str] = Counter()
         self._payoff: defaultdict[str, float] = defaultdict(float)
         self._timed: dict[Shape, tuple[Launch, ...]] = {}
         self._pinned: set[Shape] = set()
         self._dead_ends: dict[Shape, DeadEnds] = defaultdict(DeadEnds)
         self._space, self._promises, self._guesses = WHOLE, Promises(moves), Guesses()
+        self._gains = Gains(self._moves)
 
     def steer(self, space: Space) -> None:
         self._space = space
@@ -58,17 +58,10 @@ class Evolution:
     def observe(self, trial: Trial) -> None:
         self._proposed.add(hash((trial.shape, trial.source)))
         self._tries[trial.move] += 1
+        self._promises.observe(trial)
         self._dead_ends[trial.shape].observe(trial)
-        step = trial.shape, trial.action
-        self._paid.discard(step)
+        self._gains.observe(trial)
         move, structure = self._moves.get(trial.move), self._structure(trial)
-        inherited, before = self._parent(trial)
-        gained = trial.status is Status.OK and trial.move != "migrate" and trial.cost < _GAIN * before
-        self._promises.observe(trial, gained)
-        if move and move.structural and trial.status is Status.OK and trial.cost < _CLEAR_GAIN * before:
-            # Knobs may meanwhile have put a relative in the lead, which then wants this same rewrite.
-            del self._rewrites[trial.shape, inherited, move.name]
-            self._paid.add(step)
         cost = trial.cost if trial.status is Status.OK else math.inf
         if trial.duplicate_of in self._lineage:
             cost = self._lineage[trial.duplicate_of][1]
@@ -93,10 +86,12 @@ class Evolution:
         is_new = trial.move in ("migrate", AGENT, DRAFT) or bool(move and move.retune)
         self._populations[trial.shape].add(Member(trial, structure), needs_tuning=is_new)
         # A move that only ever makes duplicates or failures, such as stages on a loop with no `tl.dot`, fades.
+        gained = trial.move != "migrate" and trial.cost < 0.99 * self._parent(trial)[1]
         self._payoff[trial.move] += 4 if trial.leader else 2 if gained else 0.7
 
     def promising(self, shape: Shape) -> Proposal | None:
-        while proposal := self._promises.next(shape) or self._guesses.next(shape, self._dead_ends[shape].keys):
+        dead = self._dead_ends[shape].keys
+        while proposal := self._gains.next(shape) or self._promises.next(shape) or self._guesses.next(shape, dead):
             if (key := hash((shape, proposal.source))) not in self._proposed:
                 self._proposed.add(key)
                 break
@@ -156,14 +151,14 @@ class Evolution:
     def _freshest(
         self, source: str, actions: Sequence[Action], shape: Shape, focus: Focus, least: float
     ) -> Action | None:
-        """Favour one that has just paid, or that this shape has seldom seen, on a kernel that takes much time.
+        """Favour one that this shape has seldom seen, on a kernel that takes much time.
 
         `least` is the share of torch's operators that it would remove, which may be far more than its kernel's.
         """
         shares = [own and max(own, least) for own in map(focus.of_action, actions)]
         if not any(shares) or (max(shares) < 1 and self._random.random() > max(shares) ** 0.5):
             return None
-        counts = [-1 if (shape, action) in self._paid else self._taken[shape, action] for action in actions]
+        counts = [self._taken[shape, action] for action in actions]
         fewest = min(count for count, own in zip(counts, shares, strict=True) if own == max(shares))
         freshness = [0.1 ** min(max(count - fewest, 0), 50) for count in counts]
         pulls = [self._space.pull(source, action) for action in actions]

@@ -12,7 +12,7 @@ Structure = tuple[str, ...]
 SIZE = 8
 _PER_STRUCTURE = 3
 _GRACE_TRIALS = 5
-_HOPELESS = 2.0
+HOPELESS = 2.0
 """Times the leader's cost. Tuning seldom makes up more."""
 _STALLED_TURNS, _GAIN = 24, 0.99
 _KEENNESS = 6
@@ -79,7 +79,7 @@ class Population:
 
     def newcomer(self, random: Random) -> Member | None:
         """One of the most promising structures that have not had their knobs tuned yet."""
-        limit = _HOPELESS * self.members[0].trial.cost
+        limit = HOPELESS * self.members[0].trial.cost
         waiting = [member for member in self._newcomers.values() if member.owed and member.trial.cost < limit]
         if not waiting:
             return None

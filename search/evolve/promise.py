@@ -27,10 +27,9 @@ class Promises:
         self._trials: Counter[Shape] = Counter()
         self._leaders: dict[Shape, Trial] = {}
 
-    def observe(self, trial: Trial, has_gained: bool = False) -> None:
-        """An action that `has_gained` on its parent is owed to later leaders, whose line may never have had it."""
+    def observe(self, trial: Trial) -> None:
         shape = trial.shape
-        self._tries[shape, trial.action] += not has_gained
+        self._tries[shape, trial.action] += 1
         self._trials[shape] += 1
         if trial.leader:
             self._leaders[shape] = trial

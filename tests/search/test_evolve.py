@@ -13,6 +13,7 @@ from search.evolve.focus import Focus
 from search.evolve.population import Member
 from search.evolve.surrogate import Surrogate
 from search.moves import MOVES, allowed
+from search.moves.knob import set_knobs, setting
 from search.record.trial import Trial
 from search.sites.sites import knob_values, sites, with_knobs
 from search.spaces.space import WHOLE
@@ -20,6 +21,7 @@ from tests.gallery.case import TASKS
 from tests.support import SEED
 
 SHAPE = (8, 8)
+PIPELINE = next(move for move in MOVES if move.name == "pipeline")
 
 
 def cost(source):
@@ -96,23 +98,43 @@ def test_a_challenger_steers_the_forecast_until_it_fails_its_gate():
     assert foreseen([*others, failed], [(512, 5)]) == foreseen([*others, failed])
 
 
-@pytest.mark.parametrize(("latency", "least", "most"), [(80, 0.75, 1), (100, 0, 0.25)])
-def test_a_rewrite_that_paid_goes_to_the_next_leader_and_one_that_did_not_gives_way(latency, least, most):
-    pipeline = next(move for move in MOVES if move.name == "pipeline")
-    relative, repeats = with_knobs(SEED, {"BLOCK": 4096}), []
+def judged(number, proposal, us, leader=False):
+    knobs = knob_values(proposal.source)
+    return Trial(number, **vars(proposal), khash="", status=Status.OK, latency_us=us, leader=leader, knobs=knobs)
 
-    def judged(number, proposal, us, leader):
-        return Trial(number, **vars(proposal), khash="", status=Status.OK, latency_us=us, leader=leader)
 
-    for seed in range(60):
-        sampler = SAMPLERS["evolve"](Random(seed), [pipeline])
-        rewrites = (at for at in iter(partial(sampler.propose, SHAPE), 0) if at and at.move == "pipeline")
-        sampler.observe(first := judged(0, Proposal(SEED, SHAPE, "seed"), 100, True))
-        sampler.observe(tried := judged(1, next(rewrites), latency, False))
-        sampler.observe(judged(2, Proposal.of(relative, SHAPE, "tile", [first]), 50, True))
-        if (again := next(rewrites).source) in pipeline.variants(relative):
-            repeats.append(pipeline.variants(relative).index(again) == pipeline.variants(SEED).index(tried.source))
-    assert least <= sum(repeats) / len(repeats) <= most
+def turned(parent, **changes):
+    action = setting("forecast", parent.source, changes)
+    return Proposal.of(set_knobs(parent.source, action), SHAPE, "forecast", [parent], action)
+
+
+def offered_after(*trials):
+    sampler = SAMPLERS["evolve"](Random(0), [PIPELINE])
+    for trial in trials:
+        sampler.observe(trial)
+    return list(iter(partial(sampler.promising, SHAPE), None))
+
+
+@pytest.mark.parametrize("latency", [80, 99])
+def test_a_rewrite_that_paid_goes_to_the_next_leader_and_one_that_did_not_stays(latency):
+    first, action = judged(0, Proposal(SEED, SHAPE, "seed"), 100, True), PIPELINE.actions(SEED)[-1]
+    tried = judged(1, Proposal.of(PIPELINE.take(SEED, action), SHAPE, "pipeline", [first], action), latency, True)
+    sibling = judged(2, turned(first, BLOCK=4096), 50, True)
+    both = Proposal.of(PIPELINE.take(sibling.source, action), SHAPE, "pipeline", [sibling], action)
+    assert offered_after(first, tried) == []
+    assert offered_after(first, tried, sibling) == [both] * (latency == 80)
+
+
+def test_knobs_that_paid_go_to_the_fastest_of_their_line_unless_it_has_tuned_them_otherwise():
+    first = judged(0, Proposal(SEED, SHAPE, "seed"), 100, True)
+    warps, tile = judged(1, turned(first, num_warps=16), 90), judged(2, turned(first, BLOCK=2048), 85)
+    fastest = judged(3, turned(first, BLOCK=4096), 70)
+
+    def behind(latency):
+        draft = judged(4, Proposal(SEED.replace("BLOCK", "TILE"), SHAPE, "draft", generation=1), latency, True)
+        return offered_after(first, warps, tile, fastest, draft)
+
+    assert (behind(50), behind(20)) == ([turned(fastest, num_warps=16)], [])
 
 
 def test_no_trial_goes_to_a_knob_that_cannot_matter():

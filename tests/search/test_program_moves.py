@@ -162,18 +162,6 @@ def test_a_launch_is_short_by_the_time_of_each_repeat(count, is_promised):
     assert ("dependent_launch" in promised(leader("linear, softmax", launches))) == is_promised
 
 
-@pytest.mark.parametrize("has_gained", [False, True])
-def test_a_move_that_keeps_gaining_is_tried_on_every_new_structure(has_gained):
-    trial = leader("linear", (Launch("linear_kernel", latency_us=100),), (Launch("clone", latency_us=9000),))
-    promises, tries = Promises(MOVES), 0
-    for structure in range(5):
-        promises.follow(trial, structure)
-        if proposal := promises.next((1,)):
-            promises.observe(replace(trial, leader=False, action=proposal.action), has_gained)
-            tries += 1
-    assert tries == (5 if has_gained else 2)
-
-
 def test_a_writer_that_reduces_is_not_done_again_at_each_load():
     source = replace(PROGRAMS["linear, softmax"], body="return linear(softmax(x), self.fc)").source
     assert "loads" not in [dict(at.arguments)["into"] for at in MOVE["fuse_kernels"].actions(source)]
