@@ -199,5 +199,6 @@ def _by_line(launches: list[Compiled], times: list[float], filename: str, card: 
             estimate=round((earlier.estimate or 0) + us, 2),
             programs_per_sm=round(math.prod(launch.grid) / card.sms, 3),
             count=earlier.count + 1,
+            sizes=launch.sizes if "tt.dot" in launch.ttir else {},
         )
     return tuple(found.values())

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -51,6 +51,8 @@ class Compiled:
     callers: tuple[tuple[str, int], ...]
     """The file and line of each frame that led to it, innermost first."""
     tensor_columns: int = 0
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The integers among the `arguments`, by name."""
 
 
 @dataclass(frozen=True)
@@ -225,6 +227,7 @@ def _describe(kernel: Any, grid: Any, bound: dict[str, Any]) -> Compiled:
         | {"num_warps": metadata.num_warps, "num_stages": metadata.num_stages},
         callers=tuple((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())),
         tensor_columns=metadata.tmem_size or 0,
+        sizes={name: value for name, value in bound.items() if name not in constants and type(value) is int},
     )
 
 

@@ -52,6 +52,8 @@ class Launch:
     programs_per_sm: float | None = None
     count: int = 1
     """How often a call makes it, as in a loop over layers. Its times are those of all."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The other integer arguments of a kernel with a product, which say how much there is for its tiles to cover."""
 
 
 @dataclass(frozen=True)

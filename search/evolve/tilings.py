@@ -6,6 +6,7 @@ rough, and come from recorded spaces of a matrix product and of attention on an 
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -53,6 +54,7 @@ class Products:
         self._is_chained, self._is_looped = bool(results), any(dot.loops for dot in dots)
         self._spread = {side for shape in self._shapes for side in shape[:2]} - {shape[2] for shape in self._shapes}
         """The sides that the grid divides by."""
+        self._extents = _extents(kernel, launch.sizes | self._own)
 
     def strain(self, setting: Setting) -> float:
         """The logarithm of a guess at the time, up to a constant."""
@@ -66,7 +68,8 @@ class Products:
         time *= max(warps * _ROWS_A_WARP / rows, 1) ** (1 if self._is_chained else 0.2)
         time *= _SHALLOW.get(sizes["num_stages"], 1) if self._is_looped else 1
         time *= max(self._staged(sizes) / self._room, 1) ** 4
-        fewer = math.prod(_size(side, sizes) / _size(side, self._own) for side in self._spread)
+        time *= sum(map(math.prod, sides)) / sum(self._useful(shape, sizes) for shape in self._shapes)
+        fewer = math.prod(self._covered(side, sizes) / self._covered(side, self._own) for side in self._spread)
         return math.log(time / min(self._programs_per_sm / fewer, 1))
 
     def guesses(self) -> Iterator[Changes]:
@@ -97,6 +100,14 @@ class Products:
     def _sides(self, sizes: Sizes) -> list[tuple[int, int, int]]:
         return [(_size(m, sizes), _size(n, sizes), _size(k, sizes)) for m, n, k in self._shapes]
 
+    def _covered(self, side: Value, sizes: Sizes) -> float:
+        """How much of its axis a tile covers on average. The rest of it is masked."""
+        size, extent = _size(side, sizes), self._extents.get(side)
+        return extent / math.ceil(extent / size) if extent else size
+
+    def _useful(self, shape: Sequence[Value], sizes: Sizes) -> float:
+        return math.prod(self._covered(side, sizes) for side in shape)
+
     def _staged(self, sizes: Sizes) -> float:
         tiles = ((math.prod(_size(side, sizes) for side in at.shape or ()), at.loops) for at in self._loaded)
         return sum(elements * (sizes["num_stages"] if loops else 1) for elements, loops in tiles)
@@ -117,6 +128,16 @@ def _reached_products(kernel: Kernel, sizes: Sizes) -> list[Value]:
     function = kernel.function
     places = ((at, region) for at, region in zip(function.trace, function.regions, strict=True) if at.op == "dot")
     return list(dict.fromkeys(at for at, region in places if not region or _may_run(region, sizes)))
+
+
+def _extents(kernel: Kernel, sizes: Sizes) -> dict[Value, int]:
+    """The length of the axis that each side of a tile runs along: the largest bound that a mask sets on it alone."""
+    bounds: dict[Value, list[int]] = defaultdict(list)
+    for index, bound in (test.inputs[:2] for test in kernel.values("lt")):
+        if len(sides := [side for side in index.shape or () if side.integer != 1]) == 1:
+            bounds[sides[0]].append(number(bound, sizes) or 0)
+    # One that is not known may be the largest.
+    return {side: max(own) for side, own in bounds.items() if min(own) > 0}
 
 
 def _may_run(region: Region, sizes: Sizes) -> bool:

@@ -1,12 +1,13 @@
 """The first guesses at a product's tiles, warps and stages."""
 
+import asyncio
 import statistics
 from pathlib import Path
 from random import Random
 
 import pytest
 
-from harness import Status, load_task
+from harness import Harness, Status, load_task
 from harness.values.verdict import Launch
 from search.evolve import SAMPLERS, Proposal
 from search.evolve.population import Member
@@ -27,8 +28,10 @@ MATMUL = load_task("matmul").seed
 HOPPER = Space(room=232_448 / 2)
 
 
-def seed_trial(source, programs_per_sm=30.0, **constants):
-    launches = tuple(Launch(at.name, 0, constants, 1.0, None, programs_per_sm) for at in launched(source))
+def seed_trial(source, programs_per_sm=30.0, sizes=(), **constants):
+    launches = tuple(
+        Launch(at.name, 0, constants, 1.0, None, programs_per_sm, 1, dict(sizes)) for at in launched(source)
+    )
     made = vars(Proposal(source, (1,), "seed"))
     knobs = knob_values(source)
     return Trial(0, **made, khash="", status=Status.OK, latency_us=9, knobs=knobs, launches=launches, leader=True)
@@ -62,6 +65,24 @@ def test_guesses_fit_in_shared_memory_and_keep_the_card_busy():
         assert (found["num_stages"] or 3) * found["BLOCK_K"] * (found["BLOCK_M"] + found["BLOCK_N"]) <= 25_000
     full, idle = (guesses(MATMUL, programs_per_sm=count)[0] for count in (30.0, 1.0))
     assert full["BLOCK_M"] * full["BLOCK_N"] > 64 * 64 >= idle["BLOCK_M"] * idle["BLOCK_N"]
+
+
+def test_no_first_guess_is_mostly_masked():
+    def widths(source, columns):
+        return {at["BLOCK_N"] for at in guesses(source, sizes={"M": 1 << 20, "N": columns, "K": 512})[:3]}
+
+    assert max(widths(MATMUL, 24)) <= 64 < max(widths(MATMUL, 4096))
+    # A bound that cannot be worked out may be the real one.
+    assert max(widths(edited(MATMUL, "(rows[:, None] < M) & (cols[None, :] < N)", "cols < tl.load(b_ptr)"), 24)) > 64
+
+
+def test_a_build_gives_the_sizes_of_a_product_and_of_no_other_kernel():
+    async def sizes(name):
+        with Harness(task := load_task(name), "cpu") as harness:
+            await harness.start()
+            return (await harness.build(task.seed, harness.survey.timed_shapes[0])).launches[0].sizes
+
+    assert [asyncio.run(sizes(at)) for at in ("matmul", "rmsnorm")] == [dict.fromkeys("MNK", 4096), {}]
 
 
 def test_each_tile_stays_put_in_one_of_the_first_guesses():
