@@ -30,6 +30,9 @@ from harness.values.draft import MARK, PARTIAL_MARK, Draft, Holdings, Style
 from harness.values.stage import PROGRESS
 from harness.values.verdict import Shape, shape_name
 
+# With symbols for its sizes Inductor takes three times as long, and a whole network's draft would miss most of a run.
+_MANY_OPERATORS = 40
+
 
 def as_it_is_called(output_code: str) -> Draft:
     """With no reference to go by, it takes the graph's arguments in their own order."""
@@ -64,7 +67,8 @@ class Drafter:
         shapes = list(dict.fromkeys([shape, *self._survey.timed_shapes, *checked]))
         entries = list(map(self._entry, shapes))
         places = entries[0].places(entries[1:])
-        traced, calls = self._traced(entries, places, style, keeps_ones=keeps_ones)
+        is_fixed = bool(self._holdings and self._survey.timed) and len(self._survey.operators) > _MANY_OPERATORS
+        traced, calls = self._traced(entries, places, style, is_fixed, keeps_ones)
         if not (code := inductor.output_code(traced.graph, traced.inputs, style)):
             raise NoDraft("it computes nothing")
         (names, paths), used = self._named(entries[0], places), sorted({*traced.used, *range(len(places))})
@@ -155,7 +159,8 @@ class Drafter:
         batched = [not is_fixed and torch.is_tensor(at) and at.shape[:1] == rows for at in calls[0][: len(places)]]
         inductor.pretend_inductor_has_a_card()
         table, contiguous = decompositions(style, self._task.may_mix), holdings.contiguous if holdings else ()
-        run = partial(trace, function, calls, batched + [False] * len(weights), table, contiguous, keeps_ones)
+        served = calls[:1] if is_fixed else calls
+        run = partial(trace, function, served, batched + [False] * len(weights), table, contiguous, keeps_ones)
         traced = run()
         if not holdings and isinstance(self._reference, torch.nn.Module):
             self._reference.eval()

@@ -31,6 +31,8 @@ class Drafts:
         self._shapes = sorted(survey.timed_shapes, key=survey.work.__getitem__, reverse=True)
         self._written: asyncio.Queue[Proposal | None] = asyncio.Queue()
         self._writing: asyncio.Task[None] | None = None
+        # A draft holds a compile worker for seconds, and the seed's gate needs one too.
+        self._workers = asyncio.Semaphore(max(loop.harness.parallelism - 1, 1))
         loop.recorder.observers.append(self._observe)
 
     def begin(self) -> None:
@@ -84,7 +86,9 @@ class Drafts:
         harness, taken, left = self._harness, frames.kept_names(seed, entry), shapes
         is_written = False
         while left := [at for at in left if self._has_room_to_gain(at)]:
-            if isinstance(draft := await harness.draft(seed, holdings, left[0], style, taken), Verdict):
+            async with self._workers:
+                draft = await harness.draft(seed, holdings, left[0], style, taken)
+            if isinstance(draft, Verdict):
                 return draft.reason * (not is_written)
             for written in frames.in_place_of(seed, entry, draft):
                 source = await harness.aside(with_sizes_compiled_in, written)

@@ -80,6 +80,8 @@ class Evolution:
             self._promises.follow(trial, PIN_CONFIG.name)
         elif trial.leader:
             self._promises.follow(trial, structure)
+        elif trial.move in (AGENT, DRAFT):
+            self._promises.consider(trial)
         if "tile" in self._moves and (trial.leader or trial.move == PIN_CONFIG.name):
             retuned = tuple(name for name in structure if name not in self._moves or self._moves[name].retune)
             self._guesses.follow(trial, retuned, self._space)

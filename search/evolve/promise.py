@@ -1,11 +1,13 @@
 """The structures that a leader's profile calls for. They are tried before its knobs are polished."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from harness.values.verdict import Launch, Shape
+from search.evolve.population import HOPELESS
 from search.evolve.sampler import Proposal
 from search.moves import Action, Move, NotApplicable
 from search.moves.move import Promise
@@ -22,6 +24,7 @@ class Promises:
     def __init__(self, moves: Iterable[Move]) -> None:
         self._moves = [(move, move.promise) for move in moves if move.promise]
         self._waiting: dict[Shape, Iterator[Proposal]] = defaultdict(lambda: iter(()))
+        self._rivals: dict[Shape, Iterator[Proposal]] = defaultdict(lambda: iter(()))
         self._structures: dict[Shape, object] = {}
         self._tries: Counter[tuple[Shape, Action | None]] = Counter()
         self._trials: Counter[Shape] = Counter()
@@ -44,8 +47,14 @@ class Promises:
         if self._structures.get(trial.shape) != structure:
             self._structures[trial.shape], self._waiting[trial.shape] = structure, self._for(trial)
 
+    def consider(self, rival: Trial) -> None:
+        """One that begins a line of its own may be a single rewrite away from the lead."""
+        leader = self._leaders.get(rival.shape)
+        if leader and rival.cost < HOPELESS * leader.cost:
+            self._rivals[rival.shape] = itertools.chain(self._rivals[rival.shape], self._for(rival))
+
     def next(self, shape: Shape) -> Proposal | None:
-        return next(self._waiting[shape], None)
+        return next(self._waiting[shape], None) or next(self._rivals[shape], None)
 
     def _for(self, trial: Trial) -> Iterator[Proposal]:
         due = ((move, promise) for move, promise in self._moves if self.is_due(move, trial.shape))

@@ -14,6 +14,7 @@ from search.ir.errors import NotApplicable
 from search.ir.function import Loop
 from search.ir.kernel import Kernel
 from search.ir.legality import is_invariant
+from search.moves.move import Promise
 from search.moves.structural import labelled, structural
 from search.rewrite.rewrite import Rewrite
 
@@ -28,6 +29,7 @@ def _whiles(kernel: Kernel) -> dict[str, Loop]:
     targets=_whiles,
     otherwise="the kernel has no while loop",
     weight=6,
+    promise=Promise(),
 )
 def WHILE_TO_FOR(edit: Rewrite, loop: Loop) -> None:
     kernel, program, test = edit.kernel, edit.kernel.program, loop.test

@@ -15,7 +15,7 @@ import torch
 import khone
 from harness import Figures, Harness, Status, Verdict, load_task
 from harness.values.card import typical_card
-from harness.values.draft import Holdings, Style
+from harness.values.draft import Holdings, Style, is_partial_draft
 from search.cli.tables import print_summary
 from search.draft import frames
 from search.draft.drafts import Drafts
@@ -129,24 +129,57 @@ def test_a_limit_of_trials_leaves_room_for_every_style(tmp_path):
     assert kinds == {(False, False), (False, True), (True, False)}
 
 
-@pytest.mark.parametrize(("throughput", "asked"), [(2000, True), (2900, False)])
-def test_a_shape_at_the_memorys_limit_gets_no_draft(throughput, asked):
-    task, shapes, requests = load_task("rmsnorm"), [(4096, 4096)], []
+def drafts_at_once(throughput, workers):
+    """How many of three styles Inductor is given together."""
+    task, shapes, busy, most = load_task("rmsnorm"), [(4096, 4096)], [], [0]
     survey = SimpleNamespace(timed_shapes=shapes, timed=True, card=typical_card("sm_90"), work=dict.fromkeys(shapes, 1))
     survey.copied_bytes_per_s = 2960e9
 
     async def draft(*arguments):
-        requests.append(arguments)
+        busy.append(arguments)
+        await asyncio.sleep(0)
+        most.append(len(busy))
+        busy.pop()
         return Verdict(Status.UNSUPPORTED, "none")
 
     loop = SimpleNamespace(
-        harness=SimpleNamespace(survey=survey, draft=draft),
+        harness=SimpleNamespace(survey=survey, draft=draft, parallelism=workers),
         recorder=SimpleNamespace(observers=[]),
         leaders=SimpleNamespace(best={shapes[0]: SimpleNamespace(throughput=throughput, cost=100)}),
         schedule=Schedule(survey, "GB/s"),
     )
-    asyncio.run(Drafts(loop, None)._write(task.seed, "run", Holdings(), shapes, Style()))
-    assert bool(requests) == asked
+
+    async def write():
+        drafts = Drafts(loop, None)
+        await asyncio.gather(*(drafts._write(task.seed, "run", Holdings(), shapes, Style()) for _ in range(3)))
+
+    asyncio.run(write())
+    return max(most)
+
+
+def test_a_shape_at_the_memorys_limit_gets_no_draft():
+    assert [drafts_at_once(throughput, 14) for throughput in (2000, 2900)] == [3, 0]
+
+
+def test_drafts_leave_a_compile_worker_to_the_seed():
+    assert [drafts_at_once(2000, workers) for workers in (1, 2, 3)] == [1, 1, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.internals
+@pytest.mark.parametrize("layers", [2, 21])
+def test_a_long_reference_is_drafted_for_its_timed_shape_alone(layers):
+    program = Program("x" + ".tanh().cos()" * layers, SOFTMAX, "return x", "(batch, width)")
+    task = replace(program.task, code=f"{program.problem}\nbatch, width = 2048, 1024\n")
+
+    async def work():
+        with Harness(task, "cpu") as harness:
+            assert await harness.start() is None
+            harness.survey = replace(harness.survey, timed=True)
+            return await harness.draft(program.source, Holdings(), (2048, 1024), Style(), frozenset())
+
+    text = asyncio.run(work()).definitions[0]
+    assert (is_partial_draft(text), "x.shape == (2048, 1024)" in text) == (layers > 20, layers > 20)
 
 
 @pytest.mark.slow

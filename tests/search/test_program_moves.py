@@ -4,12 +4,14 @@ import ast
 import asyncio
 import re
 from dataclasses import replace
+from random import Random
 
 import pytest
 
 from harness import Harness
 from harness.client.admission import fit_to_seed
 from harness.values.verdict import Launch, Status
+from search.evolve import SAMPLERS
 from search.evolve.promise import Promises
 from search.moves import MOVES
 from search.record.trial import Trial
@@ -160,6 +162,16 @@ def test_the_profile_decides_which_structure_is_tried_first():
 def test_a_launch_is_short_by_the_time_of_each_repeat(count, is_promised):
     launches = tuple(Launch(name, latency_us=80, count=count) for name in ("linear_kernel", "softmax_kernel"))
     assert ("dependent_launch" in promised(leader("linear, softmax", launches))) == is_promised
+
+
+@pytest.mark.parametrize("latency", [150, 250])
+def test_a_draft_near_the_leader_gets_the_moves_that_its_own_profile_calls_for(latency):
+    draft = leader("linear", (Launch("linear_kernel", estimate=10),), (Launch("clone", estimate=90),))
+    sampler = SAMPLERS["evolve"](Random(0), [MOVE["drop_copy"]])
+    sampler.observe(replace(leader("linear, softmax", ()), latency_us=100))
+    sampler.observe(replace(draft, trial=1, move="draft", leader=False, latency_us=latency))
+    offered = [(at.move, at.parents) for at in iter(lambda: sampler.promising((1,)), None)]
+    assert offered == [("drop_copy", (1,))] * (latency < 200)
 
 
 def test_a_writer_that_reduces_is_not_done_again_at_each_load():
