@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from harness.values.verdict import Launch
 from search.ir.errors import NotApplicable
@@ -29,6 +29,7 @@ class Focus:
         for launch in timed or launches:
             times[launch.kernel] += launch.latency_us or launch.estimate or 0
         most = max(times.values(), default=0) or 1
+        self._of_sites: dict[str, float] = {}
         self._shares = {at.kernel: max(times.get(at.kernel, most) / most, _LEAST_SHARE) for at in launches}
 
     def of_action(self, action: Action) -> float:
@@ -42,7 +43,9 @@ class Focus:
         if site.key in self._dead or (site.kind == "num_stages" and not _has_pipeline(self._source)):
             return 0.0
         is_beside_dot = site.kind == "hint" and site.kernel in multiplying(self._source)
-        return self._of_launches(site) * (_HINT_BESIDE_DOT if is_beside_dot else 1)
+        if site.key not in self._of_sites:
+            self._of_sites[site.key] = self._of_launches(site)
+        return self._of_sites[site.key] * (_HINT_BESIDE_DOT if is_beside_dot else 1)
 
     def _of_launches(self, site: Site) -> float:
         if not self._launches:
@@ -60,9 +63,17 @@ class Focus:
 
     def _reaches(self, site: Site, launch: Launch) -> bool:
         """False if it is written inside another launch."""
-        calls = [(at.call.lineno, at.call.end_lineno or 0) for k in launched(self._source) for at in k.launches]
-        within = [(first, last) for first, last in calls if first <= site.line <= last]
-        return not within or any(first <= launch.line <= last for first, last in within)
+        within = self._calls_at.get(site.line)
+        return not within or any(launch.line in lines for lines in within)
+
+    @cached_property
+    def _calls_at(self) -> dict[int, list[range]]:
+        """For each line, the lines of the launches that it is a part of."""
+        found = defaultdict(list)
+        for call in (at.call for kernel in launched(self._source) for at in kernel.launches):
+            for line in (lines := range(call.lineno, (call.end_lineno or 0) + 1)):
+                found[line].append(lines)
+        return found
 
     def _of_kernel(self, name: str) -> float:
         if name in self._shares:

@@ -22,6 +22,8 @@ Targets = Callable[[Kernel], Mapping[str, Any]]
 Choices = Mapping[str, Sequence[Argument]]
 
 _MOST_RESPELLINGS = 4
+# In a file with more kernels, only an action that is taken has its result parsed. All of them would take seconds.
+_MOST_PARSED = 32
 _TOO_ODD = "the kernel's layout defeats the rewrite"
 
 
@@ -84,7 +86,8 @@ class _Rule:
                 action = Action(self.name, kernel.name, label, tuple(zip(choices, values, strict=True)))
                 try:
                     edit, action = self._edited(kernel, action, targets[label])
-                    tree_of(edit.result())
+                    if len(found) <= _MOST_PARSED:
+                        tree_of(edit.result())
                 except (NotApplicable, SyntaxError, RecursionError) as refusal:
                     own.append(str(refusal) if isinstance(refusal, NotApplicable) else _TOO_ODD)
                     continue

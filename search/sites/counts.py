@@ -13,6 +13,7 @@ Count = tuple[str, ast.expr | ast.arg, tuple[int, ...]]
 """A name, the expression or the kernel's parameter that holds the value, and the values worth trying."""
 
 _LOOP_SETTINGS = {"num_stages": ("stages", (1, 2, 3, 4, 5)), "loop_unroll_factor": ("unroll", (1, 2, 4, 8))}
+_SMS = "multi_processor_count"
 _POWERS = (1, 2, 4, 8, 16, 32, 64)
 _DEPTHS, _REGISTERS = (2, 3, 4, 5, 6, 7, 8), (24, 40, 56, 72, 88, 104, 120)
 _PROGRAMS_PER_SM = (1, 2, 3, 4, 6, 8, 12, 16, 32)
@@ -34,11 +35,11 @@ def counts(kernel: Kernel) -> Iterator[Count]:
         if kernel.follows(clipped, "program_id") and not kernel.follows(clipped, "arange", "load"):
             yield from ((size.data.name, size.data.node, _POWERS) for size in _run_lengths(clipped))
     yield from ((size.data.name, size.data.node, _POWERS[1:]) for size in _parts(kernel))
-    for launch in kernel.launches:
+    for launch in kernel.launches if _SMS in program.identifiers else ():
         for node in program.reach(launch.written.grid):
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
                 for factor, other in ((node.left, node.right), (node.right, node.left)):
-                    if any(getattr(n, "attr", "") == "multi_processor_count" for n in program.reach(other)):
+                    if any(getattr(n, "attr", "") == _SMS for n in program.reach(other)):
                         yield "programs_per_sm", factor, _PROGRAMS_PER_SM
 
 

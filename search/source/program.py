@@ -165,14 +165,15 @@ class Program(Scopes):
     def reach(self, *roots: ast.AST) -> list[ast.AST]:
         """Every node under the roots, and under the assignments and functions that they name."""
         found: dict[ast.AST, None] = {}
-        pending = list(reversed(roots))
+        pending, followed = list(reversed(roots)), set[Binding]()
         while pending:
             node = pending.pop()
             if node in found:
                 continue
             found[node] = None
             pending += reversed(list(ast.iter_child_nodes(node)))
-            if isinstance(node, ast.Name) and node in self.binding:
+            if isinstance(node, ast.Name) and node in self.binding and self.binding[node] not in followed:
+                followed.add(self.binding[node])
                 for write in self.binding[node].writes:
                     if source := write if isinstance(write, ast.FunctionDef) else self.assigned(write):
                         pending.append(source)
