@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,6 +37,7 @@ _FRESH_MARGIN = 1.15
 _FRESH_MARGIN_US = 5
 _OVERRUN_TRIES = 20
 _OVERRUN_MARGIN_US = 10
+_SETTLING = 4
 _PROFILE_HEAD_START = 4
 _MATMUL_SIDE = 4096
 _FIRST_WITH_FLOAT8 = (8, 9)
@@ -143,6 +145,8 @@ class Entrant(Contestant):
         # Since the stopwatch was made, the host may have slowed, or another process may have come to share the card.
         if self._overrun_us <= 2 * statistics.median(honest) + _OVERRUN_MARGIN_US:
             return
+        if self._overrun_us <= min(self._settled_overrun_us() for _ in range(_LONE_CALLS)) + _OVERRUN_MARGIN_US:
+            return
         reason = f"work on a side stream ran for {self._overrun_us:.0f} µs after the call's own stream had finished"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; join it with `wait_stream`")
 
@@ -214,6 +218,24 @@ class Entrant(Contestant):
         # Work done in place piles up over the calls, so there only the lone calls are checked.
         is_checked = not (self.problem.inplace or INPLACE in self.problem.leniency.waived)
         return None if is_checked and case.mismatch(replay.returned, arguments) else replay
+
+    def _settled_overrun_us(self) -> float:
+        """What the host alone adds after this very call, once any work that escaped has had time to end.
+
+        It is more than after a plain kernel if the host is the slower side, or has a library's own streams to ask.
+        """
+        case, wait_s = self.fixture.cases[0], _SETTLING * 1e-6 * (self._lone_us + self._overrun_us)
+
+        def call(arguments: Inputs) -> object:
+            returned, end = self.candidate.function(*arguments), time.perf_counter() + wait_s
+            while time.perf_counter() < end:  # A core that has slept is slow to answer.
+                pass
+            return returned
+
+        with self.candidate.running(f"being timed on {case.where}"):
+            arguments, returned, _ = self._measure(case, call)
+        poison(returned, spare=arguments)
+        return self.stopwatch.overrun_us
 
     def _time_seen(self) -> float:
         """Just after new data was made, as for an unseen call. On a busy host or card that alone slows the next one."""

@@ -91,13 +91,12 @@ class Examiner:
         return {shape: trace for shape in calls if (trace := self._traces[source, shape]) and trace.digest}
 
     async def sketch(self, source: str, trial: Trial) -> Sketch:
-        call, attributes = self.known[self.like], {}
-        if call.attributes and not isinstance(
-            own := await self.harness.signatures(source, self.like, [self.like]), Verdict
-        ):
-            for name, values in own[self.like].attributes.items():
+        call, attributes, ignores_autocast = self.known[self.like], {}, False
+        if not isinstance(own := await self.harness.signatures(source, self.like, [self.like]), Verdict):
+            ignores_autocast = not own[self.like].heeds_autocast
+            for name, values in own[self.like].attributes.items() if call.attributes else ():
                 attributes[name] = dict(values.items() - call.attributes.get(name, {}).items())
-        route = Route(source, Domain({self.like: call}), trial.trial, attributes)
+        route = Route(source, Domain({self.like: call}, ignores_autocast=ignores_autocast), trial.trial, attributes)
         return self._sketches.setdefault(source, Sketch(route, compose(self.seed, [route], self.entry, None)))
 
     def is_late(self) -> bool:
@@ -181,7 +180,7 @@ class Examiner:
         distinct = [mode for mode in modes if mode != TRAIN or not all(flags)]
         gradients = all([await agreements(mode=mode, gradients=True) == {Agreement.SAME} for mode in distinct])
         in_graphs = not self.is_timed or Agreement.DIFFERENT not in await agreements(variation=GRAPH)
-        return Domain(tested, gradients, tuple(modes), in_graphs)
+        return replace(sketch.route.domain, tested=tested, gradients=gradients, modes=tuple(modes), in_graphs=in_graphs)
 
     @property
     def last_difference(self) -> str:

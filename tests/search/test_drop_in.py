@@ -221,6 +221,14 @@ def test_no_size_that_varies_is_compiled_into_a_winner():
 
 
 @pytest.mark.internals
+@pytest.mark.parametrize("calls_torch", [False, True])
+def test_a_winner_that_computes_in_torch_leaves_autocast_to_a_seed_that_does_not(on_examples, calls_torch):
+    winner = edited(edited(ROW_SUMS, "= 8, 8", "= 8, 32"), "return y", "return y" + " * 1.0" * calls_torch)
+    outcome = exported(on_examples(ROW_SUMS, (torch.randn(32, 32), False)), "cpu", ROW_SUMS, winner)
+    assert ("is_autocast_enabled" in outcome.source) == calls_torch
+
+
+@pytest.mark.internals
 def test_the_last_gate_sees_a_guard_that_lets_too_much_through(on_examples):
     task = on_examples(ROW_SUMS, (torch.randn(32, 32), False))
     winner = edited(ROW_SUMS, "= 8, 8", "= 8, 32")
