@@ -96,8 +96,7 @@ class Differential:
             )
         found = ((name, self._mismatch(got.values[name], value)) for name, value in expected.values.items())
         if problems := {name: problem for name, problem in found if RANKS.any(problem)}:
-            # The reference says nothing of strides, buffers or gradients.
-            unjudged = [name for name in problems if not name.startswith(("output", "argument"))]
+            unjudged = self._beyond_the_reference(list(problems), got, expected)
             agreement = Agreement.DIFFERENT if unjudged else self._by_reference(got)
             name = next(iter(unjudged or problems))
             reason = f"{self._probe}: {name} is not the seed's: {problems[name] or 'it differs on another rank'}"
@@ -107,6 +106,13 @@ class Differential:
         if self._problem.task.launches and is_plain and (agreement := self._by_reference(got)) is not Agreement.SAME:
             return Comparison(agreement, f"{self._probe}: it writes other values than the original", got.is_served)
         return Comparison(Agreement.SAME, is_served=got.is_served)
+
+    def _beyond_the_reference(self, differing: list[str], got: _Result, expected: _Result) -> list[str]:
+        """It says nothing of strides, buffers or gradients. Two errors that add up in a result may in a buffer."""
+        names = [name for name in differing if not name.startswith(("output", "argument"))]
+        buffers = [name for name in names if name.startswith("the buffer") and names != differing]
+        near = [at for at in buffers if not RANKS.any(self._mismatch(got.values[at], expected.values[at], errors=2))]
+        return [name for name in names if name not in near]
 
     def _by_reference(self, got: _Result) -> Agreement:
         """Two right results may be further apart than the tolerance, and the seed may be the one that is wrong.
@@ -136,7 +142,7 @@ class Differential:
     def _may_overwrite(self) -> bool:
         return INPLACE in self._problem.leniency.waived
 
-    def _mismatch(self, got: Any, expected: Any) -> str:
+    def _mismatch(self, got: Any, expected: Any, errors: int = 1) -> str:
         if not isinstance(expected, torch.Tensor):
             return (
                 "" if type(got) is type(expected) and got == expected else f"got {got!r:.50}, expected {expected!r:.50}"
@@ -157,7 +163,7 @@ class Differential:
             got = torch.where(expected.isnan(), expected, got)
         leniency = self._problem.leniency
         tolerance = leniency.limit(ORDINARY, leniency.coarse(self._problem.task.tolerance or usual))
-        target = Target(expected.contiguous(), expected.dtype, tolerance)
+        target = Target(expected.contiguous(), expected.dtype, errors * tolerance)
         return "" if got.numel() > _SCREENED_FROM and surely_matches(got, target) else target.mismatch(got)
 
     def _run(self, candidate: Candidate, doing: str) -> _Result | Refusal:

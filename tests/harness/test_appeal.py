@@ -52,3 +52,19 @@ def test_the_reference_speaks_for_another_mode_only_where_the_seed_still_follows
     assert (as_built.agreement, in_training.agreement) == (Agreement.SAME, Agreement.SAME)
     assert (transposed.agreement, in_eval.agreement) == (Agreement.DIFFERENT, Agreement.DIFFERENT)
     assert "the strides of output 0" in transposed.reason
+
+
+def test_buffers_may_be_as_far_apart_as_two_right_ones_and_no_further(tmp_path):
+    (tmp_path / "problem.py").write_text(PROBLEM)
+    shape, lines = (24, 40), "y = self.norm(x)\n        self.norm.running_var *= {}\n        return self.scan(y) * {}"
+    seed, *others = (
+        edited(SOLUTION, "return self.scan(self.norm(x))", lines.format(1 + in_buffer, 1 + in_result))
+        for in_buffer, in_result in [(3e-5, 3e-5), (-3e-5, -3e-5), (1e-3, -3e-5)]
+    )
+
+    async def agreements():
+        with Harness(load_task(tmp_path / "problem.py"), "cpu") as harness:
+            await harness.start()
+            return [at.agreement for at in await harness.compare(seed, others, Probe(shape, shape))]
+
+    assert asyncio.run(agreements()) == [Agreement.SAME, Agreement.DIFFERENT]
