@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness import Harness, Verdict
+from harness.values.draft import is_draft
 from harness.values.probe import (
     AS_BUILT,
     EVAL,
@@ -28,6 +29,7 @@ from search.record.trial import Trial
 
 _ROUNDS, _CAREFUL_ROUNDS = 4, 12
 _NOISE = 1.01
+_COPIES = {"clone", "_to_copy", "copy_"}
 # A comparison holds the inputs and outputs several times over, beside the timed shapes' own.
 _MEMORY_SHARE = 1 / 6
 
@@ -53,6 +55,7 @@ class Examiner:
         """`baseline` is what a winner must be no slower than. `first` is the seed's trial on the timed shape."""
         self.harness, self.seed, self.baseline, self.entry, self.like = harness, seed, baseline, entry, first.shape
         self.is_timed, self._moved_bytes = harness.survey.timed, first.moved_bytes
+        self._seeds_ops = {at.kernel for at in first.torch_ops}
         self.stand_ins = StandIns(harness.survey, self.like)
         self.deadline, self.was_late = math.inf, False
         self.known: dict[Shape, Signature] = {}
@@ -91,12 +94,14 @@ class Examiner:
         return {shape: trace for shape in calls if (trace := self._traces[source, shape]) and trace.digest}
 
     async def sketch(self, source: str, trial: Trial) -> Sketch:
-        call, attributes, ignores_autocast = self.known[self.like], {}, False
-        if not isinstance(own := await self.harness.signatures(source, self.like, [self.like]), Verdict):
-            ignores_autocast = not own[self.like].heeds_autocast
-            for name, values in own[self.like].attributes.items() if call.attributes else ():
+        call, attributes = self.known[self.like], {}
+        if call.attributes and not isinstance(
+            own := await self.harness.signatures(source, self.like, [self.like]), Verdict
+        ):
+            for name, values in own[self.like].attributes.items():
                 attributes[name] = dict(values.items() - call.attributes.get(name, {}).items())
-        route = Route(source, Domain({self.like: call}, ignores_autocast=ignores_autocast), trial.trial, attributes)
+        adds_no_torch = not is_draft(source) and {at.kernel for at in trial.torch_ops} <= self._seeds_ops | _COPIES
+        route = Route(source, Domain({self.like: call}, adds_no_torch=adds_no_torch), trial.trial, attributes)
         return self._sketches.setdefault(source, Sketch(route, compose(self.seed, [route], self.entry, None)))
 
     def is_late(self) -> bool:

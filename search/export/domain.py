@@ -59,8 +59,8 @@ class Domain:
     """Whether it may be captured in a CUDA graph."""
     compiled: bool = False
     """Whether `torch.compile` may trace it."""
-    ignores_autocast: bool = False
-    """Whether the winner is known to compute nothing in torch. A draft may call a library where its seed calls none."""
+    adds_no_torch: bool = False
+    """Whether the winner is known to compute no more in torch than the seed does. Autocast would reach that."""
 
     @property
     def signature(self) -> Signature:
