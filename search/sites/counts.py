@@ -35,7 +35,7 @@ def counts(kernel: Kernel) -> Iterator[Count]:
         if kernel.follows(clipped, "program_id") and not kernel.follows(clipped, "arange", "load"):
             yield from ((size.data.name, size.data.node, _POWERS) for size in _run_lengths(clipped))
     yield from ((size.data.name, size.data.node, _POWERS[1:]) for size in _parts(kernel))
-    for launch in kernel.launches if _SMS in program.identifiers else ():
+    for launch in kernel.launches if _SMS in kernel.text.source else ():
         for node in program.reach(launch.written.grid):
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
                 for factor, other in ((node.left, node.right), (node.right, node.left)):
