@@ -130,8 +130,10 @@ class Differential:
         except Refusal as refusal:
             self._require_usable(refusal)
             return Agreement.UNTESTED if is_as_built else Agreement.DIFFERENT
-        if is_right == is_as_built:
-            return Agreement.SAME if is_right else Agreement.DIFFERENT
+        if is_right and is_as_built:
+            return Agreement.SAME
+        if not (is_right or is_as_built):
+            return Agreement.DIFFERENT
         seed = self._run(self._seed, f"{RUNNING_SEED} on {probe}")
         is_seed_right = isinstance(seed, _Result) and not RANKS.any(case.mismatch(seed.returned, seed.arguments))
         if is_right:
