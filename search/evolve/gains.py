@@ -11,6 +11,7 @@ from search.evolve.sampler import Proposal
 from search.moves import Action, Move, NotApplicable
 from search.moves.knob import fits, set_knobs
 from search.record.trial import Trial
+from search.sites.sites import Value
 
 # Trials are not timed in turns, so a smaller step may be noise.
 _GAIN = 0.97
@@ -18,7 +19,10 @@ _GAIN = 0.97
 
 @dataclass(frozen=True)
 class _Step:
-    trial: Trial
+    """What is kept of every right trial. Its source is not, since a run has thousands."""
+
+    cost: float
+    knobs: Mapping[str, Value]
     line: int
     """The seed or the draft that it descends from."""
     taken: frozenset[Action | None]
@@ -29,8 +33,8 @@ class Gains:
     def __init__(self, moves: Mapping[str, Move]) -> None:
         self._moves = moves
         self._steps: dict[int, _Step] = {}
-        self._heads: dict[Shape, dict[int, _Step]] = defaultdict(dict)
-        self._owed: dict[tuple[Shape, int], dict[Action, tuple[float, Trial]]] = defaultdict(dict)
+        self._heads: dict[Shape, dict[int, Trial]] = defaultdict(dict)
+        self._owed: dict[tuple[Shape, int], dict[Action, tuple[float, _Step]]] = defaultdict(dict)
         """What each action left of its parent's time, and that parent."""
 
     def observe(self, trial: Trial) -> None:
@@ -38,26 +42,27 @@ class Gains:
             return
         parent = self._steps.get(trial.parents[0]) if trial.parents else None
         line, taken = (parent.line, parent.taken | {trial.action}) if parent else (trial.trial, frozenset())
-        step = self._steps[trial.trial] = _Step(trial, line, taken)
+        self._steps[trial.trial] = _Step(trial.cost, trial.knobs, line, taken)
         head = self._heads[trial.shape].get(line)
         # A seed may hold an autotuner, which its children have pinned.
-        if not head or not head.trial.generation or trial.leader or trial.cost < _GAIN * head.trial.cost:
-            self._heads[trial.shape][line] = step
-        if parent and trial.action and trial.cost < _GAIN * parent.trial.cost:
-            self._owed[trial.shape, line][trial.action] = trial.cost / parent.trial.cost, parent.trial
+        if not head or not head.generation or trial.leader or trial.cost < _GAIN * head.cost:
+            self._heads[trial.shape][line] = trial
+        if parent and trial.action and trial.cost < _GAIN * parent.cost:
+            self._owed[trial.shape, line][trial.action] = trial.cost / parent.cost, parent
 
     def next(self, shape: Shape) -> Proposal | None:
         """The largest gain that a line's fastest lacks. It is owed again only if it gains there too."""
-        heads = sorted(self._heads[shape].values(), key=lambda at: at.trial.cost)
-        for head in (at for at in heads if at.trial.cost < HOPELESS * heads[0].trial.cost):
-            owed = self._owed[shape, head.line]
-            for action in sorted((at for at in owed if at not in head.taken), key=lambda at: owed[at][0]):
+        heads = sorted(self._heads[shape].values(), key=lambda at: at.cost)
+        for head in (at for at in heads if at.cost < HOPELESS * heads[0].cost):
+            step = self._steps[head.trial]
+            owed = self._owed[shape, step.line]
+            for action in sorted((at for at in owed if at not in step.taken), key=lambda at: owed[at][0]):
                 with suppress(NotApplicable):
-                    source = self._again(action, owed.pop(action)[1], head.trial)
-                    return Proposal.of(source, shape, action.move, [head.trial], action)
+                    source = self._again(action, owed.pop(action)[1], head)
+                    return Proposal.of(source, shape, action.move, [head], action)
         return None
 
-    def _again(self, action: Action, parent: Trial, head: Trial) -> str:
+    def _again(self, action: Action, parent: _Step, head: Trial) -> str:
         if not action.knobs:
             if action.move not in self._moves:
                 raise NotApplicable("a resumed run no longer has that move")
