@@ -94,39 +94,57 @@ class Differential:
             return Comparison(
                 Agreement.DIFFERENT, f"{self._probe}: it gives other results than the seed", got.is_served
             )
-        for name, value in expected.values.items():
-            if RANKS.any(problem := self._mismatch(got.values[name], value)):
-                agreement = self._by_reference(got) if name.startswith(("output", "argument")) else Agreement.DIFFERENT
-                reason = f"{self._probe}: {name} is not the seed's: {problem or 'it differs on another rank'}"
-                return Comparison(agreement, reason * (agreement is not Agreement.SAME), got.is_served)
+        found = ((name, self._mismatch(got.values[name], value)) for name, value in expected.values.items())
+        if problems := {name: problem for name, problem in found if RANKS.any(problem)}:
+            unjudged = self._beyond_the_reference(list(problems), got, expected)
+            agreement = Agreement.DIFFERENT if unjudged else self._by_reference(got)
+            name = next(iter(unjudged or problems))
+            reason = f"{self._probe}: {name} is not the seed's: {problems[name] or 'it differs on another rank'}"
+            return Comparison(agreement, reason * (agreement is not Agreement.SAME), got.is_served)
         is_plain = not (self._probe.variation or self._probe.gradients)
         # The limits above go by all that a tensor holds, and a launch may write only a part.
         if self._problem.task.launches and is_plain and (agreement := self._by_reference(got)) is not Agreement.SAME:
             return Comparison(agreement, f"{self._probe}: it writes other values than the original", got.is_served)
         return Comparison(Agreement.SAME, is_served=got.is_served)
 
+    def _beyond_the_reference(self, differing: list[str], got: _Result, expected: _Result) -> list[str]:
+        """It says nothing of strides, buffers or gradients. Two errors that add up in a result may in a buffer."""
+        names = [name for name in differing if not name.startswith(("output", "argument"))]
+        buffers = [name for name in names if name.startswith("the buffer") and names != differing]
+        near = [at for at in buffers if not RANKS.any(self._mismatch(got.values[at], expected.values[at], errors=2))]
+        return [name for name in names if name not in near]
+
     def _by_reference(self, got: _Result) -> Agreement:
-        """Two right results may be further apart than the tolerance, and the seed may be the one that is wrong."""
+        """Two right results may be further apart than the tolerance, and the seed may be the one that is wrong.
+
+        The reference runs as it was built. It speaks for another mode only if the seed's result there is right too.
+        """
         probe = self._probe
-        if probe.gradients or probe.mode != AS_BUILT or probe.variation not in ("", TURNS, *INTEGERS):
+        if probe.variation not in ("", TURNS, GRAPH, *INTEGERS):
             return Agreement.DIFFERENT
+        is_as_built = not probe.gradients and probe.mode == AS_BUILT and probe.variation != GRAPH
         case = Case(self._problem, probe.shape, self._inputs)
         try:
             is_right = not case.mismatch(got.returned, got.arguments)
-            if RANKS.all(is_right and (self._may_overwrite or case.changed(got.arguments) is None)):
-                return Agreement.SAME
+            is_right = RANKS.all(is_right and (self._may_overwrite or case.changed(got.arguments) is None))
         except Refusal as refusal:
             self._require_usable(refusal)
-            return Agreement.UNTESTED
+            return Agreement.UNTESTED if is_as_built else Agreement.DIFFERENT
+        if is_right and is_as_built:
+            return Agreement.SAME
+        if not (is_right or is_as_built):
+            return Agreement.DIFFERENT
         seed = self._run(self._seed, f"{RUNNING_SEED} on {probe}")
-        is_right = isinstance(seed, _Result) and not RANKS.any(case.mismatch(seed.returned, seed.arguments))
-        return Agreement.DIFFERENT if is_right or not self._problem.has_torch_reference else Agreement.UNTESTED
+        is_seed_right = isinstance(seed, _Result) and not RANKS.any(case.mismatch(seed.returned, seed.arguments))
+        if is_right:
+            return Agreement.SAME if is_seed_right else Agreement.DIFFERENT
+        return Agreement.DIFFERENT if is_seed_right or not self._problem.has_torch_reference else Agreement.UNTESTED
 
     @property
     def _may_overwrite(self) -> bool:
         return INPLACE in self._problem.leniency.waived
 
-    def _mismatch(self, got: Any, expected: Any) -> str:
+    def _mismatch(self, got: Any, expected: Any, errors: int = 1) -> str:
         if not isinstance(expected, torch.Tensor):
             return (
                 "" if type(got) is type(expected) and got == expected else f"got {got!r:.50}, expected {expected!r:.50}"
@@ -147,7 +165,7 @@ class Differential:
             got = torch.where(expected.isnan(), expected, got)
         leniency = self._problem.leniency
         tolerance = leniency.limit(ORDINARY, leniency.coarse(self._problem.task.tolerance or usual))
-        target = Target(expected.contiguous(), expected.dtype, tolerance)
+        target = Target(expected.contiguous(), expected.dtype, errors * tolerance)
         return "" if got.numel() > _SCREENED_FROM and surely_matches(got, target) else target.mismatch(got)
 
     def _run(self, candidate: Candidate, doing: str) -> _Result | Refusal:
