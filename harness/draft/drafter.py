@@ -19,7 +19,7 @@ from harness.candidate.no_gpu import pretending
 from harness.draft import inductor
 from harness.draft.entry import Entry
 from harness.draft.errors import NoDraft
-from harness.draft.plain import EXACT_CONVOLUTIONS, RESERVED, TF32_PRODUCTS, Example, OutputCode, Plain
+from harness.draft.plain import EXACT_CONVOLUTIONS, EXACT_PRODUCTS, RESERVED, TF32_PRODUCTS, Example, OutputCode, Plain
 from harness.draft.sizes import Sizes
 from harness.draft.tracing import Traced, trace
 from harness.draft.trees import Namer
@@ -75,8 +75,9 @@ class Drafter:
         # An export's guard tests the weights.
         asserted = [test for test in tests if self._holdings and not _is_about(test, names[len(places) :])]
         mark = MARK if unmet.keys().isdisjoint(checked) else PARTIAL_MARK
-        is_exact = bool(self._holdings and not self._holdings.calls_cudnn)
-        switches = [TF32_PRODUCTS] if style.tf32 else [EXACT_CONVOLUTIONS] * is_exact
+        held = self._holdings or Holdings()
+        exact = [EXACT_CONVOLUTIONS] * (not held.calls_cudnn) + [EXACT_PRODUCTS] * (not held.calls_cublas)
+        switches = [TF32_PRODUCTS] if style.tf32 else exact
         plain = OutputCode(code).plain(names, self._fresh, traced.returned, asserted, switches, True, mark)
         operands = {names[at]: (paths[at], calls[0][at], at in traced.written) for at in used}
         draft = self._draft(plain, entries[0], operands, tests)

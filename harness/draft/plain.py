@@ -24,7 +24,8 @@ try:
     {line}
 finally:
     {switch} = before"""
-TF32_PRODUCTS = r"\btorch\.(add|b|baddb)?mm\(", "torch.backends.cuda.matmul.fp32_precision", "tf32"
+_PRODUCTS = r"\btorch\.(add|b|baddb)?mm\(", "torch.backends.cuda.matmul.fp32_precision"
+TF32_PRODUCTS, EXACT_PRODUCTS = (*_PRODUCTS, "tf32"), (*_PRODUCTS, "ieee")
 EXACT_CONVOLUTIONS = r"\btorch\.convolution\(", "torch.backends.cudnn.conv.fp32_precision", "ieee"
 RESERVED = {"torch", "triton", "tl", "libdevice", "math", "device", "grid", "before", "self", *vars(builtins)}
 """No parameter of a draft may have one of these names, or one like `buf0` or `n0`."""

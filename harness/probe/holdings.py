@@ -1,5 +1,7 @@
 """How a kernel file holds its problem's weights, and what else a draft must do as that file does."""
 
+import re
+
 import torch
 
 from harness.candidate.module import Candidate
@@ -9,6 +11,8 @@ from harness.check.call import guarded_call
 from harness.check.memory import Arguments
 from harness.check.oracle import Case
 from harness.values.draft import Holdings
+
+_PRODUCT = re.compile(r"mm_?$|matmul|linear|einsum")
 
 
 def holdings_of(candidate: Candidate, case: Case) -> Holdings:
@@ -28,4 +32,5 @@ def holdings_of(candidate: Candidate, case: Case) -> Holdings:
         weights |= {name: surest[0]} if len(surest) == 1 else {}
     updated = tuple(name for name in before if name in after and not torch.equal(before[name], after[name]))
     calls_cudnn = any(map(CUDNN_OPERATORS.search, call.watch.elements))
-    return Holdings(weights, updated, calls_cudnn, tuple(at.is_contiguous() for at in tensors_in(call.returned)))
+    contiguous = tuple(at.is_contiguous() for at in tensors_in(call.returned))
+    return Holdings(weights, updated, calls_cudnn, contiguous, any(map(_PRODUCT.search, call.watch.elements)))

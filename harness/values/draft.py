@@ -34,6 +34,8 @@ class Holdings:
     """If it does not, a draft's convolutions are TF32 only where the file's products are."""
     contiguous: tuple[bool, ...] = ()
     """For each tensor that it returns."""
+    calls_cublas: bool = True
+    """If it does not, torch's switch for TF32 products does not reach it, and must not reach a draft."""
 
 
 @dataclass(frozen=True)

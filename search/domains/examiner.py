@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness import Harness, Verdict
+from harness.values.draft import is_draft
 from harness.values.probe import (
     AS_BUILT,
     EVAL,
@@ -28,6 +29,7 @@ from search.record.trial import Trial
 
 _ROUNDS, _CAREFUL_ROUNDS = 4, 12
 _NOISE = 1.01
+_COPIES = {"clone", "_to_copy", "copy_"}
 # A comparison holds the inputs and outputs several times over, beside the timed shapes' own.
 _MEMORY_SHARE = 1 / 6
 
@@ -53,6 +55,7 @@ class Examiner:
         """`baseline` is what a winner must be no slower than. `first` is the seed's trial on the timed shape."""
         self.harness, self.seed, self.baseline, self.entry, self.like = harness, seed, baseline, entry, first.shape
         self.is_timed, self._moved_bytes = harness.survey.timed, first.moved_bytes
+        self._seeds_ops = {at.kernel for at in first.torch_ops}
         self.stand_ins = StandIns(harness.survey, self.like)
         self.deadline, self.was_late = math.inf, False
         self.known: dict[Shape, Signature] = {}
@@ -97,7 +100,8 @@ class Examiner:
         ):
             for name, values in own[self.like].attributes.items():
                 attributes[name] = dict(values.items() - call.attributes.get(name, {}).items())
-        route = Route(source, Domain({self.like: call}), trial.trial, attributes)
+        adds_no_torch = not is_draft(source) and {at.kernel for at in trial.torch_ops} <= self._seeds_ops | _COPIES
+        route = Route(source, Domain({self.like: call}, adds_no_torch=adds_no_torch), trial.trial, attributes)
         return self._sketches.setdefault(source, Sketch(route, compose(self.seed, [route], self.entry, None)))
 
     def is_late(self) -> bool:
@@ -181,7 +185,7 @@ class Examiner:
         distinct = [mode for mode in modes if mode != TRAIN or not all(flags)]
         gradients = all([await agreements(mode=mode, gradients=True) == {Agreement.SAME} for mode in distinct])
         in_graphs = not self.is_timed or Agreement.DIFFERENT not in await agreements(variation=GRAPH)
-        return Domain(tested, gradients, tuple(modes), in_graphs)
+        return replace(sketch.route.domain, tested=tested, gradients=gradients, modes=tuple(modes), in_graphs=in_graphs)
 
     @property
     def last_difference(self) -> str:

@@ -107,7 +107,7 @@ class _Writer:
         yield f"{names['is_card']}({device} := {first}, {{}} if {compiling} else {names['cards']})"
         yield from [" == ".join([device, *others])] * bool(others)
         yield from self._memory_tests(call.operands)
-        if call.heeds_autocast:
+        if call.heeds_autocast or not domain.adds_no_torch:
             yield 'not torch.is_autocast_enabled("cuda")'
         yield from call.state
         yield from (f"{names['is_weight']}({path}, {layout}, {device}, {compiling})" for path, layout in call.weights)

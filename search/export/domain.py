@@ -59,6 +59,8 @@ class Domain:
     """Whether it may be captured in a CUDA graph."""
     compiled: bool = False
     """Whether `torch.compile` may trace it."""
+    adds_no_torch: bool = False
+    """Whether the winner is known to compute no more in torch than the seed does. Autocast would reach that."""
 
     @property
     def signature(self) -> Signature:

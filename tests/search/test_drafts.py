@@ -241,6 +241,16 @@ def test_a_draft_that_only_calls_the_vendor_is_none():
     assert "leaves all of its arithmetic to the vendor" in drafted(program, program.source, holdings=weights)[1].reason
 
 
+@pytest.mark.slow
+@pytest.mark.internals
+@pytest.mark.parametrize("calls_cublas", [False, True])
+def test_torchs_switch_for_tf32_reaches_a_draft_only_if_it_reaches_the_users_kernel(calls_cublas):
+    program = PROGRAMS["linear, swish"]
+    seed = replace(program, body="return swish(self.fc(x), self.shift)") if calls_cublas else program
+    source, verdict = drafted(program, seed.source)
+    assert (verdict.ok, '"ieee"' in source.partition("def drafted")[2]) == (True, not calls_cublas)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("program", "words"),

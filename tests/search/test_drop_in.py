@@ -1,6 +1,7 @@
 """`best.py` beside its seed, on calls unlike the one that it was tuned on."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,6 +11,9 @@ from harness import Harness, Status, load_task
 from harness.values.ranges import parse_range
 from search.domains.examiner import Examiner
 from search.domains.last_gate import objection
+from search.domains.nearby import routed
+from search.export.best import compose
+from search.export.dispatch import Platform
 from search.record.trial import Trial
 from search.tuning import tune as tuning
 from search.tuning.examples import examples_in
@@ -218,6 +222,26 @@ def test_no_size_that_varies_is_compiled_into_a_winner():
     assert '@triton.jit(do_not_specialize=["row_count"])' in outcome.source
     assert ("row_count: tl.constexpr" in outcome.source, "N: tl.constexpr" in outcome.source) == (False, True)
     assert "_fallback" not in outcome.source
+
+
+@pytest.mark.internals
+@pytest.mark.parametrize(
+    ("ending", "is_guarded"), [("", False), (".clone()", False), (" @ torch.eye(len(y), device=y.device)", True)]
+)
+def test_a_winner_that_computes_in_torch_leaves_autocast_to_a_seed_that_does_not(on_examples, ending, is_guarded):
+    winner = edited(edited(ROW_SUMS, "= 8, 8", "= 8, 32"), "return y", f"return y{ending}")
+
+    async def guard():
+        with Harness(on_examples(ROW_SUMS, (torch.randn(32, 32), False)), "cpu") as harness:
+            await harness.start()
+            first = Trial(0, (), 0, "", (32, 32), ROW_SUMS, "", Status.OK)
+            trial = replace(first, source=winner, torch_ops=(await harness.build(winner, (32, 32))).torch_ops)
+            examiner = Examiner(harness, ROW_SUMS, ROW_SUMS, "run", first)
+            await examiner.start()
+            route = await routed(examiner, await examiner.sketch(winner, trial), [(32, 32)])
+            return compose(ROW_SUMS, [route], "run", Platform(90, 132, True))
+
+    assert ("is_autocast_enabled" in asyncio.run(guard())) == is_guarded
 
 
 @pytest.mark.internals
