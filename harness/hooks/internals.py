@@ -28,6 +28,8 @@ from harness.values.precision import Precision, precisions_in
 from harness.values.verdict import Status
 
 _MAX_GRID = (2**31 - 1, 65_535, 65_535)
+# Triton takes 125 ms for each config at each size, and a network has dozens of sizes. This is up to 100 samples.
+_AUTOTUNING_MS = {"warmup": 2, "rep": 10}
 
 
 @dataclass(frozen=True)
@@ -268,6 +270,7 @@ def tap_gpu() -> None:
 
     JITFunction.run, JITFunction._do_compile = run, mark_errors
     triton.knobs.runtime.launch_enter_hook.add(entered)
+    nvidia.CudaDriver.get_benchmarker = lambda _: partial(triton.testing.do_bench, **_AUTOTUNING_MS)
     if hasattr(nvidia, "make_launcher"):
         _share_launchers()
 

@@ -1,6 +1,6 @@
 """Give an operand the layout that its reader is fastest on, by a copy that the host makes in each call.
 
-    kernel[grid](a, b, ..., b.stride(0), b.stride(1))   ->   b_laid = b.movedim(0, -1).contiguous().movedim(-1, 0)
+    kernel[grid](a, b, ..., b.stride(0), b.stride(1))   ->   b_laid = packed(b.movedim(0, -1)).movedim(-1, 0)
                                                              kernel[grid](a, b_laid, ..., b_laid.stride(0), ...)
 
 Hopper's TF32 and fp8 products need both operands K-major, and cuDNN converts to channels-last and back around a
@@ -25,15 +25,42 @@ from search.moves.structural import structural
 from search.rewrite.editor import bracket
 from search.rewrite.rewrite import Rewrite
 
+_PACK_KERNEL = '''\
+@{triton}.jit
+def {name}(
+    x_ptr, out_ptr, rows, columns, stride_batch, stride_row, stride_column,
+    ROWS: {tl}.constexpr, COLUMNS: {tl}.constexpr,
+):
+    tile, down, across = {tl}.program_id(0).to({tl}.int64), {tl}.cdiv(rows, ROWS), {tl}.cdiv(columns, COLUMNS)
+    batch = tile // across // down
+    row = tile // across % down * ROWS + {tl}.arange(0, ROWS)[:, None]
+    column = tile % across * COLUMNS + {tl}.arange(0, COLUMNS)[None, :]
+    inside = (row < rows) & (column < columns)
+    x = {tl}.load(x_ptr + batch * stride_batch + row * stride_row + column * stride_column, mask=inside)
+    {tl}.store(out_ptr + (batch * rows + row) * columns + column, x, mask=inside)'''
+_PACKED = '''\
+def {name}(x):
+    """As `contiguous`, which is three times slower on a transposed tensor, since it does not go tile by tile."""
+    if x.is_contiguous():
+        return x
+    given = x.reshape(x.shape[0] if x.dim() > 2 else 1, -1, x.shape[-1])
+    batches, rows, columns = given.shape
+    out, wide = x.new_empty(x.shape), min({triton}.next_power_of_2(columns), 64)
+    tall = 4096 // wide
+    KERNEL[(batches * {triton}.cdiv(rows, tall) * {triton}.cdiv(columns, wide),)](
+        given, out, rows, columns, given.stride(0), given.stride(1), given.stride(2), ROWS=tall, COLUMNS=wide
+    )
+    return out'''
 _CHANNELS_LAST = '''\
 def {name}(x):
     """cuDNN then reads and writes this layout as it is."""
-    return x.movedim(1, -1).contiguous().movedim(-1, 1)'''
+    moved = x.movedim(1, -1)
+    return (moved.contiguous() if x.requires_grad else PACKED(moved)).movedim(-1, 1)'''
 _TURNED = '''\
 def {name}(matrix, columns):
     """Its rows of so many elements, stored column by column. Also how many rows there are."""
     rows = matrix.numel() // max(columns, 1)
-    return matrix.as_strided((columns, rows), (1, columns)).contiguous(), rows'''
+    return PACKED(matrix.as_strided((columns, rows), (1, columns))), rows'''
 
 
 def _targets(kernel: Kernel) -> dict[str, Callable[[Rewrite], None]]:
@@ -68,6 +95,14 @@ def RELAYOUT(edit: Rewrite, change: Callable[[Rewrite], None]) -> None:
     change(edit)
 
 
+def _packed(edit: Rewrite) -> str:
+    return edit.definition("packed", _PACKED.replace("KERNEL", edit.definition("pack_kernel", _PACK_KERNEL)))
+
+
+def _packing(edit: Rewrite, name: str, template: str) -> str:
+    return edit.definition(name, template.replace("PACKED", _packed(edit)))
+
+
 def _operand(tensor: Value, load: Value, axis: int, edit: Rewrite) -> None:
     kernel, name = edit.kernel, tensor.data.name
     loads = loads_through(kernel, tensor)
@@ -98,9 +133,8 @@ def _by_strides(edit: Rewrite, tensor: Value, steps: list[Value]) -> None:
         if is_last or (origin and origin.name == "movedim"):
             raise NotApplicable(f"{name} is K-major already")
         laid = edit.fresh(f"{name.removesuffix('_ptr')}_laid")
-        launch.before(
-            f"{laid} = {bracket(launch.argument(name))}.movedim({inner}, -1).contiguous().movedim(-1, {inner})"
-        )
+        moved = f"{bracket(launch.argument(name))}.movedim({inner}, -1)"
+        launch.before(f"{laid} = {_packed(edit)}({moved}).movedim(-1, {inner})")
         launch.pass_value(name, laid)
         for parameter, axis in axes.items():
             launch.pass_value(parameter.data.name, f"{laid}.stride({axis})")
@@ -120,7 +154,7 @@ def _as_matrix(edit: Rewrite, tensor: Value, loads: list[Value], pitch: Value) -
     edit.add_parameter(rows)
     edit.leaves_dead_code()
     for launch in edit.launches():
-        laid, helper = edit.fresh(f"{name.removesuffix('_ptr')}_laid"), edit.definition("by_columns", _TURNED)
+        laid, helper = edit.fresh(f"{name.removesuffix('_ptr')}_laid"), _packing(edit, "by_columns", _TURNED)
         launch.before(f"{laid}, {rows} = {helper}({launch.argument(name)}, {launch.argument(pitch.data.name)})")
         launch.pass_value(name, laid)
         launch.pass_value(rows, rows)
@@ -138,7 +172,7 @@ def _around_convolution(host: Function, output: Value, edit: Rewrite) -> None:
         raise NotApplicable(f"the convolution on line {call.lineno} gets channels last already")
     require_any_strides(edit.kernel, buffer, "the convolution", allowed={"contiguous"})
     first = [*call.args, *(at.value for at in call.keywords)][0]
-    edit.replace(first, f"{edit.definition('channels_last', _CHANNELS_LAST)}({edit.of(first)})")
+    edit.replace(first, f"{_packing(edit, 'channels_last', _CHANNELS_LAST)}({edit.of(first)})")
     for function, copy in buffer.asked.get("contiguous", ()):
         for node in function.places[copy]:
             assert isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
