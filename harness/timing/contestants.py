@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -37,7 +36,6 @@ _FRESH_MARGIN = 1.15
 _FRESH_MARGIN_US = 5
 _OVERRUN_TRIES = 20
 _OVERRUN_MARGIN_US = 10
-_SETTLING = 4
 _PROFILE_HEAD_START = 4
 _MATMUL_SIDE = 4096
 _FIRST_WITH_FLOAT8 = (8, 9)
@@ -220,16 +218,15 @@ class Entrant(Contestant):
         return None if is_checked and case.mismatch(replay.returned, arguments) else replay
 
     def _settled_overrun_us(self) -> float:
-        """What the host alone adds after this very call, once any work that escaped has had time to end.
+        """What the host alone adds after this very call, once any work that escaped has ended.
 
         It is more than after a plain kernel if the host is the slower side, or has a library's own streams to ask.
         """
-        case, wait_s = self.fixture.cases[0], _SETTLING * 1e-6 * (self._lone_us + self._overrun_us)
+        case = self.fixture.cases[0]
 
         def call(arguments: Inputs) -> object:
-            returned, end = self.candidate.function(*arguments), time.perf_counter() + wait_s
-            while time.perf_counter() < end:  # A core that has slept is slow to answer.
-                pass
+            returned = self.candidate.function(*arguments)
+            torch._C._cuda_synchronize()
             return returned
 
         with self.candidate.running(f"being timed on {case.where}"):
