@@ -41,10 +41,12 @@ class Instant(Harness):
     async def aside(self, function: Callable[[str], T], argument: str) -> T:
         return function(argument)
 
-    async def build(self, source: str, shape: Shape, limit_s: float = 0) -> Build:
+    async def build(self, source: str, shape: Shape, limit_s: float = 0, urgent: bool = False) -> Build:
         return Build()
 
-    async def trial(self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None) -> Verdict:
+    async def trial(
+        self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None, urgent: bool = False
+    ) -> Verdict:
         return Verdict(Status.OK, shapes=(made_up_figures(source, shape),))
 
     async def gate(self, source: str, shapes: tuple[Shape, ...] | None = None, **_: object) -> Verdict:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -96,11 +97,14 @@ def _words(name: str) -> set[str]:
 def match_weights(model: torch.nn.Module, theirs: dict[str, torch.Tensor]) -> tuple[str, bool]:
     """Copy what the seed did not reproduce. Returns where the weights came from, and whether all are accounted for."""
     copied, strangers = [], []
-    ours = model.state_dict()
+    ours, by_shape = model.state_dict(), defaultdict[torch.Size, dict[str, torch.Tensor]](dict)
+    for name, value in theirs.items():
+        by_shape[value.squeeze().shape][name] = value
     for name, tensor in ours.items():
-        alike = {other: value for other, value in theirs.items() if value.squeeze().shape == tensor.squeeze().shape}
+        alike = by_shape[tensor.squeeze().shape]
         # `weight` may stand for `linear.weight`, if nothing else could.
-        kin = [other for other in alike.keys() - ours.keys() if other.split(".")[-1] == name.split(".")[-1]]
+        others = () if name in alike else alike.keys() - ours.keys()
+        kin = [other for other in others if other.split(".")[-1] == name.split(".")[-1]]
         source = name if name in alike else kin[0] if len(kin) == 1 else None
         values = (alike[other].reshape(tensor.shape).to(tensor.dtype) for other in ([source] if source else alike))
         if any(torch.equal(tensor, value) for value in values):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,6 +36,8 @@ _CROWDED, _CROWDED_TRIES = (Status.OUT_OF_RESOURCES, Status.TASK_ERROR), 3
 _TRIAL_LIMIT_S = 15
 _DRAFT_LIMIT_S = 45
 _MOST_HELPERS = 6
+_LEAST_SHARE = 3
+_JITTED = re.compile(r"(?m)^@triton\.jit\ndef (\w+)")
 
 
 def require_settings(device: str, target: str, timeout: float) -> None:
@@ -135,17 +138,28 @@ class Harness:
                 return cast(T, result)
         return function(argument)
 
-    async def build(self, source: str, shape: Shape, limit_s: float = math.inf) -> Build | Verdict:
+    async def build(
+        self, source: str, shape: Shape, limit_s: float = math.inf, urgent: bool = False
+    ) -> Build | Verdict:
         """Compile the candidate's launches for one shape into the cache."""
-        return inspect_source(source) or (await self._build_all(source, (shape,), limit_s, urgent=False))[shape]
+        return inspect_source(source) or (await self._build_all(source, (shape,), limit_s, urgent))[shape]
 
-    async def trial(self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None) -> Verdict:
+    async def compile_kernels(self, source: str, shape: Shape) -> None:
+        """Share a file's kernels among the compile workers, if it has many. A build takes them one after another."""
+        if len(shares := self._shares(_JITTED.findall(source))) > 1:
+            ask_for = partial(ask.CompileKernels, self.task, self.survey, source, limit_s=self.timeout, urgent=True)
+            await asyncio.gather(*(self.executor.compile(ask_for(shape, frozenset(own))) for own in shares))
+
+    async def trial(
+        self, source: str, shape: Shape, build: Build, to_beat_us: float | None = None, urgent: bool = False
+    ) -> Verdict:
         """The quick gate: check the output on the shape it is timed on, and time it."""
         limit = self.timeout
         if self.survey.timed and build.binary_hash and to_beat_us:
             # It is compiled already, and an endless kernel keeps the GPU from every other trial.
             limit = min(limit, _TRIAL_LIMIT_S + 1e-3 * to_beat_us)
-        request = ask.RunTrial(*self._about(source), shape, to_beat_us, builds=(self._compile(source, shape),))
+        builds = (self._compile(source, shape),)
+        request = ask.RunTrial(*self._about(source), shape, to_beat_us, urgent=urgent, builds=builds)
         verdict = await self._judge(request, limit)
         return await self._complete(verdict, source, {shape: build})
 
@@ -289,8 +303,9 @@ class Harness:
     ) -> dict[Probe, Trace]:
         """What its host code does on each of these calls, where that can be told without data."""
         survey = self._survey_of({at.shape: signatures[at.shape] for at in probes})
-        found = await self._ask_builder(ask.FollowCalls(self.task, survey, source, tuple(probes)))
-        return {} if isinstance(found, Verdict) else found
+        requests = (ask.FollowCalls(self.task, survey, source, tuple(own)) for own in self._shares(probes))
+        found = await asyncio.gather(*map(self._ask_builder, requests))
+        return {probe: trace for own in found if not isinstance(own, Verdict) for probe, trace in own.items()}
 
     async def compare(self, seed: str, others: Sequence[str], probe: Probe, rounds: int = 0) -> tuple[Comparison, ...]:
         """Whether each of the others agrees with the seed on one call; on a GPU also its time, over so many rounds."""
@@ -311,6 +326,11 @@ class Harness:
             if found.agreement is Agreement.DIFFERENT:
                 return Verdict(Status.WRONG, found.reason)
         return None
+
+    def _shares(self, items: Sequence[T]) -> list[Sequence[T]]:
+        """For up to half of the compile workers. Each has to import the file, so a few items stay together."""
+        count = max(min(len(items) // _LEAST_SHARE, self.parallelism // 2), 1)
+        return [items[first::count] for first in range(count)]
 
     def _about(self, source: str) -> tuple[Task, Card, str]:
         return self.task, self.survey.card, source

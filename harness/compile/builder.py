@@ -119,6 +119,13 @@ class Builder:
             found[probe] = trace(elsewhere, meta_inputs(survey.layouts[probe.shape]), replace(probe, variation=""))
         return found
 
+    def compile_kernels(self, task: Task, survey: Survey, source: str, shape: Shape, names: frozenset[str]) -> None:
+        TAP.only = names
+        try:
+            self.build(task, survey, source, shape)
+        finally:
+            TAP.only = None
+
     def build(self, task: Task, survey: Survey, source: str, shape: Shape, part: tuple[int, int] = (0, 1)) -> Build:
         if not survey.layouts[shape] or (task.is_model and not survey.model_arguments):
             return Build()

@@ -1,5 +1,6 @@
 """Drafting patches torch, so a compile worker does it in a child process."""
 
+import gc
 import multiprocessing
 import traceback
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from harness.values.verdict import Refusal, Status, Verdict
 
 def in_a_child(work: Callable[[], Draft]) -> Draft:
     def answer() -> None:
+        gc.disable()  # It would take a tenth of the time, and free a tenth of the memory.
         try:
             writing.send(work())
         except Refusal as refusal:

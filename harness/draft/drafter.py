@@ -85,7 +85,9 @@ class Drafter:
         plain = OutputCode(code).plain(names, self._fresh, traced.returned, asserted, switches, True, mark)
         operands = {names[at]: (paths[at], calls[0][at], at in traced.written) for at in used}
         draft = self._draft(plain, entries[0], operands, tests)
-        return replace(draft, shapes=tuple(at for at in self._survey.timed_shapes if at not in unmet))
+        served = tuple(at for at in self._survey.timed_shapes if at not in unmet)
+        # Inductor's other choices of knobs would each take seconds to judge.
+        return replace(draft, shapes=served, definitions=draft.definitions[: 1 if is_fixed else None])
 
     def _require_checkable(self, shape: Shape, unmet: dict[Shape, str]) -> None:
         """A GPU can check a draft at its timed shape. A seed has to take all of those."""

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -67,8 +68,7 @@ class Entry:
 
     def weight(self, name: str, like: torch.Tensor) -> str:
         """The module's tensor of this name, in the shape of the model's. Empty if it is not laid out as that is."""
-        assert isinstance(self._frame.target, torch.nn.Module)
-        own = tensors_of(self._frame.target).get(name)
+        own = self._tensors.get(name)
         if own is None or own.dtype != like.dtype:
             return ""
         steps = (f".{at}" if at.isidentifier() else f"[{at if at.isdigit() else repr(at)}]" for at in name.split("."))
@@ -76,6 +76,11 @@ class Entry:
         if (own.shape, own.stride()) == (like.shape, like.stride()):
             return path
         return f"{path}.view({tuple(like.shape)})" * (own.is_contiguous() and like.is_contiguous())
+
+    @cached_property
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        assert isinstance(self._frame.target, torch.nn.Module)
+        return tensors_of(self._frame.target)
 
     def guard(
         self,

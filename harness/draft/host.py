@@ -86,7 +86,8 @@ class Host:
     def _lay_out(self, lines: list[ast.stmt], tensor: ast.expr, sizes: ast.expr, strides: ast.expr) -> None:
         """A library may return another layout on another card, and does on the CPU."""
         name = ast.unparse(tensor)
-        if made := next((at for at in reversed(lines) if isinstance(at, ast.Assign) and name in writes(at)), None):
+        assignments = (at for at in reversed(lines) if isinstance(at, ast.Assign))
+        if made := next((at for at in assignments if name in writes(at.targets[0])), None):
             text, order = ast.unparse(made.value), _order(sizes, strides)
             if order is None:
                 if any(re.fullmatch(r"u\d+", size) for size in reads(strides)):

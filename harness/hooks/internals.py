@@ -91,6 +91,8 @@ class Tap:
         self.on_compiled: Callable[[Compiled], None] | None = None
         self.on_traced: Callable[[Traced], None] | None = None
         """In a compile worker: while it is set, launches are reported and not compiled."""
+        self.only: frozenset[str] | None = None
+        """In a compile worker: while it is set, kernels of other names are skipped."""
         self.on_precision: Callable[[Precision], None] | None = None
         """Told of each precision below float32's that a launch computes with."""
         self.suppress = False
@@ -171,6 +173,8 @@ def tap_compiler(build_launchers: Callable[[], bool]) -> None:
     def run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if TAP.on_traced and not warmup:
             return None if TAP.is_tuning else TAP.on_traced(_traced(self, grid, args, kwargs))
+        if TAP.only is not None and self.fn.__name__ not in TAP.only:
+            return None
         try:
             kernel = original(self, *args, grid=grid, warmup=True, **kwargs)
         except Exception as error:

@@ -181,6 +181,15 @@ class Compile(_OfHostCode[Build]):
 
 
 @dataclass(frozen=True)
+class CompileKernels(_OfHostCode[None]):
+    """Only these go into the cache. The file's other launches are skipped."""
+
+    method = "compile_kernels"
+    shape: Shape
+    names: frozenset[str]
+
+
+@dataclass(frozen=True)
 class ListConfigs(_OfHostCode[Configs]):
     method = "configs"
 

@@ -1,5 +1,6 @@
 """The run's last gate: the export against the seed, on calls in each winner's domain and on calls just outside it."""
 
+import asyncio
 from collections.abc import Iterator
 
 from harness import Verdict
@@ -25,7 +26,7 @@ async def objection(examiner: Examiner, export: str, domain: Domain) -> str:
     calls = await examiner.signatures(probe.shape for probe in probes)
     probes = [probe for probe in dict.fromkeys(probes) if probe.shape in calls]
     visible = [probe for probe in probes if probe.variation not in INTEGERS]
-    ours, theirs = await harness.traces(export, visible, calls), await harness.traces(examiner.seed, visible, calls)
+    ours, theirs = await asyncio.gather(*(harness.traces(at, visible, calls) for at in (export, examiner.seed)))
     if (usual := ours.get(Probe(like, home))) and not usual.is_served:
         return f"{Probe(like, home)}: no winner gets the very call that one was tested on"
     for probe in probes:

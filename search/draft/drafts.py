@@ -11,7 +11,9 @@ from search.draft.styles import styles
 from search.evolve.sampler import DRAFT, Proposal
 from search.loop.loop import Loop
 from search.loop.planting import Planter
+from search.moves import Move
 from search.moves.constexpr import CONSTEXPR
+from search.moves.split_dot import SPLIT_DOT
 from search.record.trial import Trial
 from search.source.scopes import parse
 
@@ -85,21 +87,33 @@ class Drafts:
         """One draft serves all the shapes that it can. Returns why there is none, or nothing."""
         harness, taken, left = self._harness, frames.kept_names(seed, entry), shapes
         is_written = False
+        has_exact_products = style == Style(templates=True) and harness.task.dtype == "float32"
         while left := [at for at in left if self._has_room_to_gain(at)]:
             async with self._workers:
                 draft = await harness.draft(seed, holdings, left[0], style, taken)
             if isinstance(draft, Verdict):
                 return draft.reason * (not is_written)
-            for written in frames.in_place_of(seed, entry, draft):
-                source = await harness.aside(with_sizes_compiled_in, written)
-                for shape in (at for at in left if at in draft.shapes):
-                    self._written.put_nowait(Proposal(source, shape, DRAFT, generation=1))
+            for number, written in enumerate(frames.in_place_of(seed, entry, draft)):
+                plain = await harness.aside(with_sizes_compiled_in, written)
+                split = await harness.aside(on_tensor_cores, plain) if has_exact_products else plain
+                for source in dict.fromkeys([split] if number else [split, plain]):
+                    for shape in (at for at in left if at in draft.shapes):
+                        self._written.put_nowait(Proposal(source, shape, DRAFT, generation=1))
             left, is_written = [at for at in left if at not in draft.shapes], True
         return ""
 
 
 def with_sizes_compiled_in(source: str) -> str:
     """As `torch.compile` has them at first. The export takes those out again that vary within a winner's domain."""
-    for action in CONSTEXPR.actions(source):
-        source = CONSTEXPR.take(source, action)
+    return _throughout(CONSTEXPR, source)
+
+
+def on_tensor_cores(source: str) -> str:
+    """Inductor's exact float32 products are too far behind cuBLAS to be tuned. Split ones are ahead of it at once."""
+    return _throughout(SPLIT_DOT, source)
+
+
+def _throughout(move: Move, source: str) -> str:
+    for action in move.actions(source):
+        source = move.take(source, action)
     return source

@@ -11,7 +11,7 @@ from harness import Harness, Status, Verdict
 from harness.values.build import Build
 from search.evolve import Proposal, Sampler
 from search.evolve.openings import Openings
-from search.evolve.sampler import Forward, Impatient, Steerable
+from search.evolve.sampler import DRAFT, Forward, Impatient, Steerable
 from search.loop.fingerprint import fingerprint
 from search.loop.leaders import Leaders, with_verdict
 from search.loop.schedule import Schedule
@@ -73,7 +73,11 @@ class Loop:
             seed = self.leaders.seeds.get(shape)
             if seed and (too_large := limits.before(limits.buffer_bytes(loops, trial.knobs, seed.launches))):
                 return record(with_verdict(trial, too_large))
-            build = await self.harness.build(source, shape, self._build_limit_s() if proposal.parents else math.inf)
+            # A draft goes ahead of the mutants. None of its kernels is in the cache, and a network's has dozens.
+            if is_draft := proposal.move == DRAFT:
+                await self.harness.compile_kernels(source, shape)
+            limit_s = self._build_limit_s() if proposal.parents else math.inf
+            build = await self.harness.build(source, shape, limit_s, urgent=is_draft)
             trial = replace(trial, compile_s=build.seconds)
             if isinstance(build, Verdict):
                 return record(with_verdict(trial, build))
@@ -86,7 +90,7 @@ class Loop:
             if proposal.generation and (original := await self.seen.original(key)) is not None:
                 return record(_duplicate(trial, original, "binary"))
             with self.seen.claim(key):
-                verdict = await self.harness.trial(source, shape, build, self.leaders.to_beat_us(shape))
+                verdict = await self.harness.trial(source, shape, build, self.leaders.to_beat_us(shape), is_draft)
                 trial = replace(with_verdict(trial, verdict), judge_s=verdict.seconds)
                 return await self.leaders.challenge(trial, record)
 

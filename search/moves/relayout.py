@@ -25,7 +25,7 @@ from search.moves.structural import structural
 from search.rewrite.editor import bracket
 from search.rewrite.rewrite import Rewrite
 
-_PACK_KERNEL = '''\
+_PACK_KERNEL = """\
 @{triton}.jit
 def {name}(
     x_ptr, out_ptr, rows, columns, stride_batch, stride_row, stride_column,
@@ -37,10 +37,10 @@ def {name}(
     column = tile % across * COLUMNS + {tl}.arange(0, COLUMNS)[None, :]
     inside = (row < rows) & (column < columns)
     x = {tl}.load(x_ptr + batch * stride_batch + row * stride_row + column * stride_column, mask=inside)
-    {tl}.store(out_ptr + (batch * rows + row) * columns + column, x, mask=inside)'''
+    {tl}.store(out_ptr + (batch * rows + row) * columns + column, x, mask=inside)"""
 _PACKED = '''\
 def {name}(x):
-    """As `contiguous`, which is three times slower on a transposed tensor, since it does not go tile by tile."""
+    """As `contiguous`, which is up to four times slower on a transposed tensor, since it does not go tile by tile."""
     if x.is_contiguous():
         return x
     given = x.reshape(x.shape[0] if x.dim() > 2 else 1, -1, x.shape[-1])

@@ -1,53 +1,63 @@
 """A file's lines: their endings before a rewrite, and their width after it."""
 
+import bisect
 import io
-import itertools
 import re
 import tokenize
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 WIDTH = 120
-_INDEX = re.compile(r"\[(:|None),$")
+_SPACES = re.compile(r"\s*")
 
 
 def with_long_lines_broken(source: str, original: str) -> str:
     """Break each line that the rewrite made too long, after its last outermost comma that fits."""
     lines, own = source.split("\n"), set(original.split("\n"))
-    if not _long(lines, own):
-        return source
-    # A statement at a time, since each break reads its text again and a network's draft has hundreds.
-    ends = [token.end[0] for token in _tokens(source) if token.type == tokenize.NEWLINE]
-    spans = itertools.pairwise([0, *ends, len(lines)])
-    return "\n".join(line for first, last in spans for line in _broken(lines[first:last], own))
-
-
-def _long(lines: list[str], own: set[str]) -> set[int]:
-    return {number for number, line in enumerate(lines, 1) if len(line) > WIDTH and line not in own}
-
-
-def _tokens(source: str) -> Iterator[tokenize.TokenInfo]:
-    return tokenize.generate_tokens(io.StringIO(source).readline)
-
-
-def _broken(lines: list[str], own: set[str]) -> list[str]:
-    long = _long(lines, own)
+    long = {number for number, line in enumerate(lines, 1) if len(line) > WIDTH and line not in own}
     opened: list[tuple[int, int]] = []
-    breaks: dict[int, tuple[int, int, int]] = {}
-    for token in _tokens("\n".join(lines) + "\n") if long else ():
-        (number, column), line = token.end, token.line
+    commas: dict[int, list[_Comma]] = defaultdict(list)
+    for token in tokenize.generate_tokens(io.StringIO(source + "\n").readline) if long else ():
+        number, column = token.end
         if token.type == tokenize.OP and token.string in "([{":
             opened.append(token.end)
         elif token.type == tokenize.OP and token.string in ")]}":
             opened.pop()
-        elif token.string == "," and opened and number in long and column <= WIDTH and not re.search(r"\bf['\"]", line):
-            indent = len(line) - len(line.lstrip())
-            margin = indent if opened[-1][0] < number else opened[-1][1] if opened[-1][1] < 60 else indent + 8
-            if line[column:].strip()[:1] not in "#)" and margin < column - 20 and not _INDEX.search(line[:column]):
-                breaks[number] = max(breaks.get(number, (-99, 0, 0)), (-len(opened), column, margin))
-    for number, (_, column, margin) in breaks.items():
-        line = lines[number - 1]
-        lines[number - 1] = f"{line[:column]}\n{' ' * margin}{line[column:].lstrip()}"
-    return _broken("\n".join(lines).split("\n"), own) if breaks else lines
+        elif token.string == "," and opened and number in long:
+            commas[number].append(_Comma(column, len(opened), opened[-1][1] * (opened[-1][0] == number)))
+    for number, own_commas in commas.items():
+        if not re.search(r"\bf['\"]", lines[number - 1]):
+            lines[number - 1] = "\n".join(_pieces(lines[number - 1], own_commas))
+    return "\n".join(lines)
+
+
+class _Comma(NamedTuple):
+    end: int
+    depth: int
+    bracket: int
+    """The column after the bracket that it is in, or 0 if that is on an earlier line."""
+
+
+def _pieces(line: str, commas: list[_Comma]) -> Iterator[str]:
+    """A network's draft has a line with hundreds of weights, so only the commas that fit are read for each piece."""
+    indent = start = len(line) - len(line.lstrip())
+    head = line[:start]
+    while len(line) - (shift := start - indent) > WIDTH:
+        first, last = (bisect.bisect(commas, at, key=lambda comma: comma.end) for at in (start, shift + WIDTH))
+        breaks = []
+        for end, depth, bracket in commas[first:last]:
+            margin = indent if bracket <= start else bracket - shift if bracket - shift < 60 else indent + 8
+            following = _SPACES.match(line, end).end()  # type: ignore[union-attr]
+            is_index = line.endswith(("[:,", "[None,"), start, end)
+            if line[following : following + 1] not in "#)" and margin < end - shift - 20 and not is_index:
+                breaks.append((-depth, end, margin, following))
+        if not breaks:
+            break
+        _, end, indent, following = max(breaks)
+        yield head + line[start:end]
+        head, start = " " * indent, following
+    yield head + line[start:]
 
 
 def with_plain_lines(source: str) -> str:

@@ -16,11 +16,13 @@ import khone
 from harness import Figures, Harness, Status, Verdict, load_task
 from harness.values.card import typical_card
 from harness.values.draft import Holdings, Style, is_partial_draft
+from harness.workers.local import LocalExecutor
 from search.cli.tables import print_summary
 from search.draft import frames
 from search.draft.drafts import Drafts
 from search.loop.schedule import Schedule
 from search.record.summary import Standing, Summary
+from search.rewrite.lines import WIDTH, with_long_lines_broken
 from tests import support
 from tests.programs import PROGRAMS, SOFTMAX, SWISH, Program
 
@@ -374,3 +376,34 @@ def test_an_agent_can_tune_a_problem_that_has_no_kernel(tmp_path):
     tools = pytest.importorskip("search.mcp.tools").Tools("cpu", tmp_path / "runs")
     found = asyncio.run(tools.tune(str(tmp_path / "problem.py"), trials=1))
     assert found["verified"] and "@triton.jit" in found["best"]
+
+
+@pytest.mark.slow
+def test_a_template_for_exact_products_comes_split_and_as_it_is(tmp_path):
+    run(tmp_path, PROGRAMS["linear, swish"], "cpu", "--trials", 12)
+    rows = [row for row in khone.load_trace(tmp_path / "run").to_pylist() if row["move"] == "draft"]
+    templates = {("bf16x6" in row["source"], row["status"]) for row in rows if "tl.dot" in row["source"]}
+    assert templates - {(True, "duplicate")} == {(True, "ok"), (False, "ok")}
+
+
+@pytest.mark.slow
+def test_workers_that_share_a_files_kernels_compile_each_of_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    names = [f"softmax_kernel{number}" for number in range(7)]
+    copies = "\n\n".join(SOFTMAX.replace("softmax_kernel", at).replace("softmax(", f"by_{at}(") for at in names)
+    program = Program("x.softmax(-1)", copies, "".join(f"y = by_{at}(x)\n" for at in names) + "return y")
+
+    async def work():
+        with Harness(program.task, "cpu", executor=LocalExecutor("cpu", builders=4)) as harness:
+            assert await harness.start() is None
+            await harness.compile_kernels(program.source, harness.survey.timed_shapes[0])
+
+    asyncio.run(work())
+    assert sorted(path.stem for path in tmp_path.rglob("*.cubin")) == names
+
+
+def test_a_line_with_thousands_of_weights_is_broken_to_the_width():
+    source = f"def drafted({', '.join(f'layer{number}_weight' for number in range(5000))}):\n    pass\n"
+    broken = with_long_lines_broken(source, "")
+    assert broken.split() == source.split()
+    assert {100 < len(line) <= WIDTH for line in broken.split("\n")[:-3]} == {True}
