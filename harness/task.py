@@ -25,6 +25,7 @@ from taxonomy.aten import Operator
 
 BUILT_IN = Path(__file__).resolve().parent.parent / "seed_kernels"
 UNITS = {"GB/s": 1e9, "TFLOP/s": 1e12}
+_MANY_OPERATORS = 40
 
 TIERS = {
     "T1": "fusing passes and vectorising",
@@ -146,6 +147,11 @@ class Survey:
     """The mode that a KernelBench solution is built in."""
     copied_bytes_per_s: float = 0.0
     """What a large `copy_` reads and writes on this card. 0 without one."""
+
+    @property
+    def is_network(self) -> bool:
+        """Whether the reference is so long that drafting it, or gating a solution, takes a large part of a run."""
+        return len(self.operators) > _MANY_OPERATORS
 
 
 def built_in_tasks() -> list[str]:

@@ -30,9 +30,6 @@ from harness.values.draft import MARK, PARTIAL_MARK, Draft, Holdings, Style
 from harness.values.stage import PROGRESS
 from harness.values.verdict import Shape, shape_name
 
-# With symbols for its sizes Inductor takes three times as long, and a whole network's draft would miss most of a run.
-_MANY_OPERATORS = 40
-
 
 def as_it_is_called(output_code: str) -> Draft:
     """With no reference to go by, it takes the graph's arguments in their own order."""
@@ -55,7 +52,7 @@ class Drafter:
         The draft defines none of the names that are `taken`.
         """
         self._task, self._survey, self._frame, self._holdings = task, survey, frame, holdings
-        self._needs_training = False
+        self._needs_training, self._turned = False, holdings.turned if holdings else ()
         PROGRESS.now("drafting")
         if not all(survey.layouts.values()):
             raise NoDraft("its inputs cannot be described without their data")
@@ -67,7 +64,8 @@ class Drafter:
         shapes = list(dict.fromkeys([shape, *self._survey.timed_shapes, *checked]))
         entries = list(map(self._entry, shapes))
         places = entries[0].places(entries[1:])
-        is_fixed = bool(self._holdings and self._survey.timed) and len(self._survey.operators) > _MANY_OPERATORS
+        # With symbols for its sizes Inductor takes three times as long, and a network's draft would miss most of a run.
+        is_fixed = bool(self._holdings and self._survey.timed) and self._survey.is_network
         traced, calls = self._traced(entries, places, style, is_fixed, keeps_ones)
         if not (code := inductor.output_code(traced.graph, traced.inputs, style)):
             raise NoDraft("it computes nothing")
@@ -175,14 +173,17 @@ class Drafter:
         paths = [entry.path(at) for at in places]
         stems = [*paths, *self._weights]
         for name, tensor in self._weights.items():
-            paths.append(entry.weight(self._holdings.weights.get(name, "") if self._holdings else name, tensor))
+            own = self._holdings.weights.get(name, "") if self._holdings else name
+            paths.append(entry.weight(own, tensor, name in self._turned))
         fresh = Namer(RESERVED | set(keyword.kwlist))
         names = ["_".join(re.findall(r"[A-Za-z0-9]+", stem)) or "x" for stem in stems]
         return [fresh("arg_" * bool(re.match(r"\d|(buf|n|s)\d|\w*BLOCK", at)) + at) for at in names], paths
 
     @cached_property
     def _weights(self) -> dict[str, torch.Tensor]:
-        return tensors_of(self._reference) if isinstance(self._reference, torch.nn.Module) else {}
+        """Each in the layout that the kernel file holds it in."""
+        weights = tensors_of(self._reference) if isinstance(self._reference, torch.nn.Module) else {}
+        return weights | {name: weights[name].t().contiguous().t() for name in self._turned}
 
     @cached_property
     def _reference(self) -> Callable[..., Any]:

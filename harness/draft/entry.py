@@ -66,13 +66,14 @@ class Entry:
         names = bound(self._frame, marked)
         return next(at.path for at in describe(self._frame, marked, ()).operands if eval(at.path, names) is mark)
 
-    def weight(self, name: str, like: torch.Tensor) -> str:
+    def weight(self, name: str, like: torch.Tensor, is_turned: bool) -> str:
         """The module's tensor of this name, in the shape of the model's. Empty if it is not laid out as that is."""
         own = self._tensors.get(name)
         if own is None or own.dtype != like.dtype:
             return ""
         steps = (f".{at}" if at.isidentifier() else f"[{at if at.isdigit() else repr(at)}]" for at in name.split("."))
         path = self._parameters[0] + "".join(steps)
+        own, path = (own.t(), f"{path}.t()") if is_turned else (own, path)
         if (own.shape, own.stride()) == (like.shape, like.stride()):
             return path
         return f"{path}.view({tuple(like.shape)})" * (own.is_contiguous() and like.is_contiguous())

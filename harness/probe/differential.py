@@ -11,7 +11,7 @@ import torch
 from harness.candidate.module import Candidate
 from harness.candidate.ranks import RANKS
 from harness.candidate.watch import tensors_in
-from harness.check.compare import Target, default_tolerance
+from harness.check.compare import TOLERANCE, Target, default_tolerance
 from harness.check.guard import Guard
 from harness.check.hard import is_float
 from harness.check.memory import Arguments, Inputs, poison
@@ -95,6 +95,7 @@ class Differential:
                 Agreement.DIFFERENT, f"{self._probe}: it gives other results than the seed", got.is_served
             )
         found = ((name, self._mismatch(got.values[name], value)) for name, value in expected.values.items())
+        found = ((name, "" if why and _is_mean_of_zero(name, got, expected) else why) for name, why in found)
         if problems := {name: problem for name, problem in found if RANKS.any(problem)}:
             unjudged = self._beyond_the_reference(list(problems), got, expected)
             agreement = Agreement.DIFFERENT if unjudged else self._by_reference(got)
@@ -230,6 +231,15 @@ class Differential:
                 torch.cuda.synchronize()
             except RuntimeError:
                 raise refusal from None
+
+
+def _is_mean_of_zero(name: str, *results: _Result) -> bool:
+    """A batch norm whose input is already centred keeps only rounding in its mean. Its variance gives that a scale."""
+    variance = results[-1].values.get(name.removesuffix("running_mean") + "running_var")
+    if not isinstance(variance, torch.Tensor):
+        return False
+    limit = TOLERANCE[torch.float32] * variance.sqrt()
+    return all(at.values[name].shape == limit.shape and (at.values[name].abs() <= limit).all() for at in results)
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:

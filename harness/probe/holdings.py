@@ -1,6 +1,8 @@
 """How a kernel file holds its problem's weights, and what else a draft must do as that file does."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping
 
 import torch
 
@@ -30,7 +32,19 @@ def holdings_of(candidate: Candidate, case: Case) -> Holdings:
         # A buffer beside a parameter is a copy of it, which training would leave behind.
         surest = [name] if name in found else [at for at in found if at in parameters] or found
         weights |= {name: surest[0]} if len(surest) == 1 else {}
+    turned = _turned(candidate, case, parameters)
     updated = tuple(name for name in before if name in after and not torch.equal(before[name], after[name]))
     calls_cudnn = any(map(CUDNN_OPERATORS.search, call.watch.elements))
     contiguous = tuple(at.is_contiguous() for at in tensors_in(call.returned))
-    return Holdings(weights, updated, calls_cudnn, contiguous, any(map(_PRODUCT.search, call.watch.elements)))
+    calls_cublas = any(map(_PRODUCT.search, call.watch.elements))
+    return Holdings(weights | turned, updated, calls_cudnn, contiguous, calls_cublas, tuple(turned))
+
+
+def _turned(candidate: Candidate, case: Case, parameters: Mapping[str, torch.Tensor]) -> dict[str, str]:
+    """For each matrix of the problem's model that the module has only as a transposed parameter, that one's name."""
+    recipe, held = case.problem.recipe, {name for kin in candidate.twins.values() for name in kin}
+    lacked = {name: at for name, at in (recipe.weights if recipe else {}).items() if at.dim() == 2 and name not in held}
+    strangers = {name: at for name, at in parameters.items() if candidate.twins.get(name) == () and at.dim() == 2}
+    pairs = [(name, own) for name in lacked for own, at in strangers.items() if torch.equal(at.T, lacked[name])]
+    names, owns = Counter(name for name, _ in pairs), Counter(own for _, own in pairs)
+    return {name: own for name, own in pairs if names[name] == owns[own] == 1}

@@ -36,6 +36,8 @@ class Holdings:
     """For each tensor that it returns."""
     calls_cublas: bool = True
     """If it does not, torch's switch for TF32 products does not reach it, and must not reach a draft."""
+    turned: tuple[str, ...] = ()
+    """The matrices among the `weights` that the module holds transposed."""
 
 
 @dataclass(frozen=True)

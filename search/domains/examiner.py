@@ -154,6 +154,8 @@ class Examiner:
         if not (self.has_room_for(self.like) and (probe := self.probe(self.like, or_check_shape=True))):
             return True
         if self.is_timed:
+            # Its kernels have new names, so none is in the cache.
+            await self.harness.compile_kernels(sketch.source, self.like)
             await asyncio.gather(
                 *(self.harness.build_for(at, self.like, self.known[self.like]) for at in (sketch.source, self.seed))
             )

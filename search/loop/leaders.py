@@ -16,6 +16,8 @@ from search.record.trial import Trial
 # Interleaved medians of one kernel agree to about 0.1%, so a smaller lead is luck.
 _MARGIN = 0.998
 _UNTIMED_MARGIN = 0.99
+# A network's gate takes seconds, during which its draft would wait, and the host adds this much noise to its times.
+_NETWORK_MARGIN = 0.97
 _DUEL_ROUNDS = 12
 _LONG_DUEL_ROUNDS = 4
 # Trials are not timed in turns, so the fastest config may read as the second or third.
@@ -40,7 +42,8 @@ def with_verdict(trial: Trial, verdict: Verdict) -> Trial:
 class Leaders:
     def __init__(self, harness: Harness, on_challenge: Callable[[Trial], None] | None = None) -> None:
         self._harness, self._on_challenge = harness, on_challenge
-        self._margin = _MARGIN if harness.survey.timed else _UNTIMED_MARGIN
+        timed_margin = _NETWORK_MARGIN if harness.task.is_model and harness.survey.is_network else _MARGIN
+        self._margin = timed_margin if harness.survey.timed else _UNTIMED_MARGIN
         self._queues: dict[Shape, list[Trial]] = defaultdict(list)
         self._contested: set[Shape] = set()
         self._one_left = asyncio.Event()

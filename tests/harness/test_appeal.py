@@ -68,3 +68,18 @@ def test_buffers_may_be_as_far_apart_as_two_right_ones_and_no_further(tmp_path):
             return [at.agreement for at in await harness.compare(seed, others, Probe(shape, shape))]
 
     assert asyncio.run(agreements()) == [Agreement.SAME, Agreement.DIFFERENT]
+
+
+def test_a_running_mean_that_holds_only_rounding_is_judged_by_its_variance(tmp_path):
+    (tmp_path / "problem.py").write_text(PROBLEM)
+    shape, lines = (24, 40), "y = self.norm(x)\n        self.norm.running_mean.fill_({})\n        return self.scan(y)"
+    seed, *others = (
+        edited(SOLUTION, "return self.scan(self.norm(x))", lines.format(mean)) for mean in (8e-8, -2e-10, 1e-3)
+    )
+
+    async def agreements():
+        with Harness(load_task(tmp_path / "problem.py"), "cpu") as harness:
+            await harness.start()
+            return [at.agreement for at in await harness.compare(seed, others, Probe(shape, shape))]
+
+    assert asyncio.run(agreements()) == [Agreement.SAME, Agreement.DIFFERENT]

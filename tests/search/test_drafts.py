@@ -197,6 +197,16 @@ def test_a_draft_finds_the_weights_under_the_solutions_own_names(style):
     assert ("tl.dot" in source, "channels_last" in source) == (style.templates, style.channels_last)
 
 
+@pytest.mark.slow
+@pytest.mark.internals
+@pytest.mark.parametrize("style", [Style(), Style(templates=True)], ids=["library", "templates"])
+def test_a_draft_reads_a_weight_that_the_solution_holds_transposed(style):
+    program = Program("self.fc(x).softmax(-1)", SOFTMAX, "return softmax(x @ self.turned + self.shift)")
+    layers = "fc = nn.Linear(40, 48); self.turned, self.shift = nn.Parameter(fc.weight.T.contiguous()), fc.bias"
+    source, verdict = drafted(program, replace(program, layers=layers).source, style)
+    assert verdict.reason == "" and "self.turned.t()" in source
+
+
 def first_draft(task):
     """The draft for the task's first timed shape, as a run on a GPU would get it."""
 
