@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -218,15 +219,18 @@ class Entrant(Contestant):
         return None if is_checked and case.mismatch(replay.returned, arguments) else replay
 
     def _settled_overrun_us(self) -> float:
-        """What the host alone adds after this very call, once any work that escaped has ended.
+        """What the host alone adds after this very call, once any work that escaped has had time to end.
 
-        It is more than after a plain kernel if the host is the slower side, or has a library's own streams to ask.
+        That is more after hundreds of launches than after one. Waiting by `synchronize` would pay for it too early.
         """
-        case = self.fixture.cases[0]
+        case, began = self.fixture.cases[0], time.perf_counter()
+        self.sample_lone()
+        wait_s = 2 * (time.perf_counter() - began)
 
         def call(arguments: Inputs) -> object:
-            returned = self.candidate.function(*arguments)
-            torch._C._cuda_synchronize()
+            returned, end = self.candidate.function(*arguments), time.perf_counter() + wait_s
+            while time.perf_counter() < end:  # A core that has slept is slow to answer.
+                pass
             return returned
 
         with self.candidate.running(f"being timed on {case.where}"):
