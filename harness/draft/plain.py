@@ -17,7 +17,10 @@ from harness.source.outline import free_names
 from harness.values.draft import MARK
 
 _MOST_CHOICES = 3
-_NOISE = r"^triton_[a-z]{3}_(fused)?_*|(?<=_)(native|with_indices|view|unsafe|(un)?squeeze|t|expand|to_copy)_+"
+_NOISE = (
+    r"^triton_[a-z]{3}_(fused)?_*"
+    r"|(?<=_)(native|with_indices|view|unsafe|(un)?squeeze|t|expand|to_copy|inductor_force_stride_order)_+"
+)
 _SWITCHED = """\
 before, {switch} = {switch}, "{precision}"
 try:

@@ -77,7 +77,8 @@ def _targets(kernel: Kernel) -> dict[str, Callable[[Rewrite], None]]:
 
 def _summed_axis(tile: Value, axis: int) -> tuple[Value, int] | None:
     """The load behind an operand, and its axis, from the right, along which the product sums."""
-    if tile.op in ("cast", "trans") and tile.rank == 2:
+    # A tile that is fetched one turn ahead is carried round the loop.
+    if tile.op in ("cast", "trans", "carried") and tile.rank == 2:
         return _summed_axis(tile.inputs[0], axis ^ (tile.op == "trans"))
     return (tile, axis) if tile.op == "load" and tile.rank == 2 else None
 

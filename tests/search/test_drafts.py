@@ -16,6 +16,7 @@ import khone
 from harness import Figures, Harness, Status, Verdict, load_task
 from harness.values.card import typical_card
 from harness.values.draft import Holdings, Style, is_partial_draft
+from harness.values.precision import Precision
 from harness.workers.local import LocalExecutor
 from search.cli.tables import print_summary
 from search.draft import frames
@@ -205,6 +206,26 @@ def test_a_draft_reads_a_weight_that_the_solution_holds_transposed(style):
     layers = "fc = nn.Linear(40, 48); self.turned, self.shift = nn.Parameter(fc.weight.T.contiguous()), fc.bias"
     source, verdict = drafted(program, replace(program, layers=layers).source, style)
     assert verdict.reason == "" and "self.turned.t()" in source
+
+
+@pytest.mark.internals
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("rows", "kernels"), [(21, 1), (520, 2)])
+def test_a_tf32_template_copies_an_operand_to_k_major_where_that_pays(rows, kernels, device):
+    layers = "self.w = nn.Parameter(torch.randn(40, 48))"
+    program = Program("(x @ self.w).relu()", SOFTMAX, "return softmax(x @ self.w)", (rows, 40), layers)
+
+    async def work():
+        with Harness(program.task, device) as harness:
+            assert await harness.start() is None
+            harness.allow(replace(harness.task.leniency, precisions=(Precision.TF32,)))
+            held, style = Holdings({"w": "w"}), Style(templates=True, tf32=True)
+            draft = await harness.draft(program.source, held, harness.survey.timed_shapes[0], style, frozenset())
+            source = frames.in_place_of(program.source, "ModelNew", draft)[0]
+            return source, await harness.gate(source)
+
+    source, verdict = asyncio.run(work())
+    assert (verdict.reason, source.count("@triton.jit"), "stride_bk = 1\n" in source) == ("", kernels, kernels == 2)
 
 
 def first_draft(task):

@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from harness import Harness
+from harness import Harness, evaluate
 from harness.client.admission import fit_to_seed
 from harness.values.verdict import Launch, Status
 from search.evolve import SAMPLERS
@@ -94,6 +94,15 @@ def test_a_tensor_that_is_only_pooled_is_no_longer_stored():
 def test_a_tensor_that_is_returned_too_is_still_stored():
     body = "y = linear(x, self.fc)\nreturn swish(y, self.shift), y"
     assert moved(replace(PROGRAMS["linear, swish"], body=body).source, "fuse_kernels:epilogue").count("tl.store") == 2
+
+
+def test_an_operand_that_is_fetched_a_turn_ahead_can_be_laid_out_again():
+    load = "tl.load(w_ptrs, (ks[:, None] < K - {}) & (cols[None, :] < N), 0.0)"
+    source = edited(PROGRAMS["linear"].source, f"        b = {load.format('k')}\n", "")
+    source = edited(source, "    for k in range(0, K, BK):", f"    b = {load.format(0)}\n    for k in range(0, K, BK):")
+    source = edited(source, "w_ptrs += BK * swk\n", f"w_ptrs += BK * swk\n        b = {load.format('k - BK')}\n")
+    (laid,) = (at for at in MOVE["relayout"].variants(source) if "w_laid" in at)
+    assert evaluate(PROGRAMS["linear"].task, laid, device="cpu").reason == ""
 
 
 def test_the_number_of_parts_is_a_knob():
