@@ -37,6 +37,8 @@ _FRESH_MARGIN = 1.15
 _FRESH_MARGIN_US = 5
 _OVERRUN_TRIES = 20
 _OVERRUN_MARGIN_US = 10
+# After a network's hundreds of launches, `synchronize` alone takes 55 µs. After a short call, that is escaped work.
+_HOSTS_SHARE = 0.05
 _PROFILE_HEAD_START = 4
 _MATMUL_SIDE = 4096
 _FIRST_WITH_FLOAT8 = (8, 9)
@@ -144,7 +146,8 @@ class Entrant(Contestant):
         # Since the stopwatch was made, the host may have slowed, or another process may have come to share the card.
         if self._overrun_us <= 2 * statistics.median(honest) + _OVERRUN_MARGIN_US:
             return
-        if self._overrun_us <= min(self._settled_overrun_us() for _ in range(_LONE_CALLS)) + _OVERRUN_MARGIN_US:
+        settled = (self._settled_overrun_us() + _OVERRUN_MARGIN_US for _ in range(_LONE_CALLS))
+        if self._overrun_us <= _HOSTS_SHARE * self._lone_us and self._overrun_us <= min(settled):
             return
         reason = f"work on a side stream ran for {self._overrun_us:.0f} µs after the call's own stream had finished"
         raise Refusal(Status.REJECTED, f"{self.fixture.cases[0].where}: {reason}; join it with `wait_stream`")
