@@ -70,7 +70,8 @@ class Keeper:
 
     def last_checks_s(self) -> float:
         """The part of that which cannot be cut short: the compile for a last size, and the checks that follow."""
-        return self._compile_s() + self._checks_s() / 2
+        # A network takes seconds to load and to follow, each time that a form of its winner is tried.
+        return self._compile_s() + self._checks_s() * (1.5 if self._harness.survey.is_network else 0.5)
 
     async def finish(self, summary: Summary, deadline: float) -> Summary | Verdict:
         """The summary with the confirmed winners, or the verdict on a `best.py` that failed and is the seed again.

@@ -235,6 +235,9 @@ class Driver:
             # Trials in flight get a moment to finish: cancelling one costs its worker.
             loop.stopping = not search.done()
             await asyncio.wait([search], timeout=deadlines.GRACE_S)
+            stopped = time.monotonic()
+            while not search.done() and time.monotonic() < stopped + loop.leaders.patience_s:
+                await asyncio.wait([search], timeout=_FLUSH_S)
         finally:
             search.cancel()
             await asyncio.wait([search])

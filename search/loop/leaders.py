@@ -18,6 +18,7 @@ _MARGIN = 0.998
 _UNTIMED_MARGIN = 0.99
 # A network's gate takes seconds, during which its draft would wait, and the host adds this much noise to its times.
 _NETWORK_MARGIN = 0.97
+_FAR_AHEAD = 0.8
 _DUEL_ROUNDS = 12
 _LONG_DUEL_ROUNDS = 4
 # Trials are not timed in turns, so the fastest config may read as the second or third.
@@ -42,8 +43,7 @@ def with_verdict(trial: Trial, verdict: Verdict) -> Trial:
 class Leaders:
     def __init__(self, harness: Harness, on_challenge: Callable[[Trial], None] | None = None) -> None:
         self._harness, self._on_challenge = harness, on_challenge
-        timed_margin = _NETWORK_MARGIN if harness.task.is_model and harness.survey.is_network else _MARGIN
-        self._margin = timed_margin if harness.survey.timed else _UNTIMED_MARGIN
+        self._margin = _margin(harness)
         self._queues: dict[Shape, list[Trial]] = defaultdict(list)
         self._contested: set[Shape] = set()
         self._one_left = asyncio.Event()
@@ -67,6 +67,12 @@ class Leaders:
     def challengers(self) -> int:
         """How many trials are in a contest, or wait for one."""
         return sum(map(len, self._queues.values()))
+
+    @property
+    def patience_s(self) -> float:
+        """How long a contest may take that is worth finishing when the time is up. 0 if none waits."""
+        pairs = ((trial, self.best[shape]) for shape in self.best for trial in self._queues[shape])
+        return 2 * max((leader.gate_s for trial, leader in pairs if trial.cost < _FAR_AHEAD * leader.cost), default=0)
 
     @property
     def cures(self) -> list[str]:
@@ -144,6 +150,12 @@ class Leaders:
         torch_us = dict(times for figures in gate.shapes for times in figures.torch_us)
         timed = _with_times(trial.launches, kernel_us), _with_times(trial.torch_ops, torch_us)
         return replace(trial, leader=True, launches=timed[0], torch_ops=timed[1])
+
+
+def _margin(harness: Harness) -> float:
+    if not harness.survey.timed:
+        return _UNTIMED_MARGIN
+    return _NETWORK_MARGIN if harness.task.is_model and harness.survey.is_network else _MARGIN
 
 
 def _with_times(launches: tuple[Launch, ...], kernel_us: dict[str, float]) -> tuple[Launch, ...]:

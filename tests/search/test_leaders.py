@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from dataclasses import replace
 from types import SimpleNamespace
 
 from harness import Status, Verdict
@@ -66,6 +67,20 @@ def test_the_next_fastest_goes_when_a_challenger_fails_or_is_cancelled():
         assert arena.gated == [100, 70, 90]
         assert arena.recorded == [(100, False), (90, True), (95, False)]
         assert (arena.leaders.challengers, arena.leaders.contests) == (0, 0)
+
+    asyncio.run(play())
+
+
+def test_only_a_challenger_that_is_far_ahead_is_worth_waiting_for():
+    async def play():
+        arena, found = Arena(), []
+        await arena.enter(100)
+        await arena.end(100)
+        arena.leaders.best[(1,)] = replace(arena.leaders.best[(1,)], gate_s=3.0)
+        for step in (arena.enter(90), arena.enter(50), arena.end(90, Status.WRONG), arena.end(50)):
+            await step
+            found.append(arena.leaders.patience_s)
+        assert found == [0, 6, 6, 0]
 
     asyncio.run(play())
 
