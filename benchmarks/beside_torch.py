@@ -2,13 +2,16 @@
 
 CLONE is a clone of Alisehen/LLMKernel at d078a38. Thirty of its solutions to even-numbered problems are drawn with a
 fixed seed, and each gets 60 s. The solution, the export, eager and `torch.compile` are then timed in turns by
-`do_bench`, in a process of their own. Torch gets the solution's precision. With --keep, nothing is measured twice.
+`do_bench`, in a process of their own. Torch gets the solution's precision. With --keep, the runs stay there,
+and nothing is measured twice.
 """
 
 import argparse
+import importlib
 import json
 import multiprocessing
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -63,10 +66,10 @@ def times_us(problem: Path, folder: Path, notes: str) -> dict[str, float]:
 
 
 def measure(solution: Path, start: str, folder: Path) -> dict[str, Any]:
-    summary = search(solution, start, folder)
-    if not summary["verified"]:
-        return {"reason": summary["reason"] or "best.py was not confirmed"}
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    with multiprocessing.get_context("spawn").Pool(1, importlib.import_module, ("torch",)) as pool:
+        summary = search(solution, start, folder)
+        if not summary["verified"]:
+            return {"reason": summary["reason"] or "best.py was not confirmed"}
         return pool.apply(times_us, (problem_of(solution), folder, " ".join(summary["notes"])))
 
 
@@ -77,7 +80,9 @@ def main(solutions: list[Path], start: str, scratch: Path) -> None:
         kept = scratch / f"{start}-{name_of(solution).replace('/', '-').replace(' ', '-')}.json"
         if not kept.exists():
             with tempfile.TemporaryDirectory() as folder:
-                kept.write_text(json.dumps(measure(solution, start, Path(folder))))
+                found = measure(solution, start, Path(folder))
+                shutil.copytree(folder, kept.with_suffix(""), dirs_exist_ok=True)
+                kept.write_text(json.dumps(found))
         if "reason" in (us := json.loads(kept.read_text())):
             print(f"| {name_of(solution)} | {us['reason']} |", flush=True)
             continue
