@@ -109,6 +109,8 @@ class _Writer:
         yield from self._memory_tests(call.operands)
         if call.heeds_autocast or not domain.adds_no_torch:
             yield 'not torch.is_autocast_enabled("cuda")'
+            # Triton launches on the current GPU. A kernel in torch's place lies outside the seed's own choice of that.
+            yield f"({compiling} or {device}.index is None or {device}.index == torch.cuda.current_device())"
         yield from call.state
         yield from (f"{names['is_weight']}({path}, {layout}, {device}, {compiling})" for path, layout in call.weights)
 

@@ -12,6 +12,7 @@ from benchmarks.common import import_file
 from harness.candidate.model import Recipe
 from harness.candidate.module import Candidate
 from harness.candidate.nesting import flattened
+from harness.candidate.no_gpu import PretendCuda
 from harness.probe.describe import describe
 from harness.probe.state import state_of
 from harness.source.text import read_source
@@ -157,6 +158,17 @@ def test_an_export_that_was_timed_on_a_card_leaves_the_cpu_to_the_seed():
     seed = "def run(x):\n    return 0\n"
     exec(compose(seed, [route(seed, seed.replace("0", "1"), Example(X))], "run", Platform(90, 132, False)), names := {})
     assert names["run"](X) == 0
+
+
+@pytest.mark.parametrize(("adds_no_torch", "served"), [(False, [1, 0]), (True, [1, 1])])
+def test_a_kernel_in_torchs_place_gets_only_tensors_on_the_current_device(monkeypatch, adds_no_torch, served):
+    run, found = picking("x", Example(X), adds_no_torch=adds_no_torch), []
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    for current in (0, 1):
+        monkeypatch.setattr(torch.cuda, "current_device", lambda current=current: current)
+        with PretendCuda("cpu"):
+            found.append(run(X))
+    assert found == served
 
 
 def test_a_changed_setting_of_the_file_runs_the_seed_and_a_cache_is_the_winners_own():
