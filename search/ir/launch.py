@@ -1,10 +1,10 @@
 """The host's side of a launch: the value that each parameter gets, and the grid."""
 
 import ast
-from functools import cached_property
-from itertools import takewhile
+from functools import cached_property, partial
+from itertools import chain, takewhile
 
-from search.ir import calls
+from search.ir import stars
 from search.ir.calls import Argument
 from search.ir.errors import NotApplicable
 from search.ir.function import Function, Loop
@@ -41,6 +41,15 @@ class Launch:
     @cached_property
     def passed(self) -> dict[str, Argument]:
         """What the call itself gives each parameter or option, through `*` and `**` too, as far as that can be told."""
+        return self._bound[0]
+
+    @cached_property
+    def spread(self) -> dict[ast.expr | None, list[Argument]]:
+        """The parts of each `*` that is no tuple, where their number can be told."""
+        return self._bound[1]
+
+    @cached_property
+    def _bound(self) -> tuple[dict[str, Argument], dict[ast.expr | None, list[Argument]]]:
         given: list[Argument] = self.value.data
         found = {at.keyword: at for at in given if at.keyword.isidentifier()}
         for table in (at.node for at in given if at.keyword == "**" and at.node):
@@ -51,15 +60,15 @@ class Launch:
         positional = [at for at in given if at.keyword in ("", "*")]
         left = list(takewhile(lambda at: not at.keyword, positional))
         found |= zip(names, left, strict=False)
-        if len(left) < len(positional) and (count := self._count_by_position(names, found, len(left))):
-            right = list(takewhile(lambda at: not at.keyword, reversed(positional)))
-            found |= zip(reversed(names[len(left) : count]), right, strict=False)
-            star = positional[len(left)].value
-            is_indexable = star.op in ("strides", "parameter") or (star.op == "attribute" and star.data == "shape")
-            if len(left) + len(right) + 1 == len(positional) and is_indexable:
-                for at, name in enumerate(names[len(left) : count - len(right)]):
-                    found[name] = Argument(calls.item(star, star.table.constant(at)), None, "*")
-        return found
+        if len(left) == len(positional) or not (count := self._count_by_position(names, found, len(left))):
+            return found, {}
+        names, rest = names[len(left) : count], positional[len(left) :]
+        found |= zip(reversed(names), takewhile(lambda at: not at.keyword, reversed(rest)), strict=False)
+        if not (counts := stars.lengths(partial(self.graph.function, self.kernel), names, rest, found)):
+            return found, {}
+        parts = [stars.parts(at, length) for at, length in zip(rest, counts, strict=True)]
+        found |= zip(names, chain(*parts), strict=True)
+        return found, {at.node: own for at, own in zip(rest, parts, strict=True) if at.keyword}
 
     def _count_by_position(self, names: list[str], known: dict[str, Argument], first: int) -> int | None:
         """How many parameters must come by position, since nothing else gives them. None if that is open."""

@@ -86,7 +86,7 @@ class LaunchEdit:
         is_parameter = any(at.arg == name for at in (*launch.kernel.args.args, *launch.kernel.args.kwonlyargs))
         if given and given.node and given.keyword != "**" and program.holds(launch.call, given.node):
             self._edit.replace(given.node, text)
-        elif given and not given.keyword and self._replace_in_tuple(name, text):
+        elif given and given.keyword in ("", "*") and self._replace_in_tuple(name, text):
             pass
         elif (given or is_parameter) and (stars := {"*", "**"} & {*launch.value.names, given.keyword if given else ""}):
             raise NotApplicable(f"{name} reaches the launch on line {launch.line} through `{max(stars)}`")
@@ -142,14 +142,15 @@ class LaunchEdit:
         place = [at.arg for at in (*launch.kernel.args.posonlyargs, *launch.kernel.args.args)].index(name)
         for node in launch.call.args:
             whole = launch.host.value[node.value] if isinstance(node, ast.Starred) else None
-            if whole and whole.op != "tuple":
+            if whole and whole.op != "tuple" and node not in launch.spread:
                 break
-            if isinstance(node, ast.Starred) and whole and place < len(whole.inputs):
-                texts = self._spread.setdefault(node, list(map(self._speller(), whole.inputs)))
+            parts = [at.value for at in launch.spread[node]] if node in launch.spread else whole.inputs if whole else ()
+            if isinstance(node, ast.Starred) and place < len(parts):
+                texts = self._spread.setdefault(node, list(map(self._speller(), parts)))
                 texts[place] = text
                 self._edit.replace(node, ", ".join(texts))
                 return True
-            place -= len(whole.inputs) if whole else 1
+            place -= len(parts) if whole else 1
         raise NotApplicable(f"{name} reaches the launch on line {launch.line} through `*`")
 
     def _speller(self) -> Speller:
