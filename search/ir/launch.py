@@ -44,12 +44,12 @@ class Launch:
         return self._bound[0]
 
     @cached_property
-    def spread(self) -> dict[ast.expr | None, list[Argument]]:
+    def spread(self) -> dict[ast.expr | None, list[Value]]:
         """The parts of each `*` that is no tuple, where their number can be told."""
         return self._bound[1]
 
     @cached_property
-    def _bound(self) -> tuple[dict[str, Argument], dict[ast.expr | None, list[Argument]]]:
+    def _bound(self) -> tuple[dict[str, Argument], dict[ast.expr | None, list[Value]]]:
         given: list[Argument] = self.value.data
         found = {at.keyword: at for at in given if at.keyword.isidentifier()}
         for table in (at.node for at in given if at.keyword == "**" and at.node):
@@ -68,7 +68,7 @@ class Launch:
             return found, {}
         parts = [stars.parts(at, length) for at, length in zip(rest, counts, strict=True)]
         found |= zip(names, chain(*parts), strict=True)
-        return found, {at.node: own for at, own in zip(rest, parts, strict=True) if at.keyword}
+        return found, {at.node: [part.value for part in own] for at, own in zip(rest, parts, strict=True) if at.keyword}
 
     def _count_by_position(self, names: list[str], known: dict[str, Argument], first: int) -> int | None:
         """How many parameters must come by position, since nothing else gives them. None if that is open."""

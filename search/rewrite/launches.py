@@ -141,16 +141,19 @@ class LaunchEdit:
         launch = self.launch
         place = [at.arg for at in (*launch.kernel.args.posonlyargs, *launch.kernel.args.args)].index(name)
         for node in launch.call.args:
-            whole = launch.host.value[node.value] if isinstance(node, ast.Starred) else None
-            if whole and whole.op != "tuple" and node not in launch.spread:
+            if not isinstance(node, ast.Starred):
+                place -= 1
+                continue
+            whole = launch.host.value[node.value]
+            if whole.op != "tuple" and node not in launch.spread:
                 break
-            parts = [at.value for at in launch.spread[node]] if node in launch.spread else whole.inputs if whole else ()
-            if isinstance(node, ast.Starred) and place < len(parts):
+            parts = launch.spread.get(node, whole.inputs)
+            if place < len(parts):
                 texts = self._spread.setdefault(node, list(map(self._speller(), parts)))
                 texts[place] = text
                 self._edit.replace(node, ", ".join(texts))
                 return True
-            place -= len(parts) if whole else 1
+            place -= len(parts)
         raise NotApplicable(f"{name} reaches the launch on line {launch.line} through `*`")
 
     def _speller(self) -> Speller:
