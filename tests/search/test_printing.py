@@ -5,7 +5,10 @@ import re
 
 import pytest
 
+from harness import Figures
 from search.cli import app
+from search.cli.tables import print_summary
+from search.record.summary import Standing, Summary
 from tests.gallery.case import edited
 from tests.support import RELU, SEED, khone
 
@@ -80,3 +83,13 @@ def test_a_run_with_nothing_to_tune_says_so(tmp_path):
     assert all(words in run.stdout for words in ("nothing to tune", "khone knobs", "khone moves")), run.stdout
     assert not re.search("Nothing beat|gains ended", run.stdout)
     assert json.loads((tmp_path / "run/summary.json").read_text())["stopped"] == "converged"
+
+
+@pytest.mark.parametrize(("compiled_us", "line"), [(50, "torch.compile is still faster on 8: 50 µs, 2.00×"), (99, "")])
+def test_the_closing_table_says_when_torch_is_still_faster(capsys, compiled_us, line):
+    seed, best, eager, compiled = (Figures((8,), us, 1e4 / us) for us in (400, 100, 300, compiled_us))
+    standing = Standing((8,), 1, {}, seed, best, eager, None, compiled)
+    print_summary(Summary("task", "GB/s", "out", "time", timed=True, shapes=(standing,), improved=True), False)
+    printed = capsys.readouterr().out
+    assert "torch eager   torch.compile" in printed and line in printed
+    assert ("still faster" in printed) == bool(line)

@@ -11,6 +11,7 @@ from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from harness import Harness, Status, load_task
 from harness.values.verdict import Launch
@@ -24,9 +25,10 @@ from search.moves.knob import fits
 from search.moves.specialize_warps import SPECIALIZE_WARPS
 from search.record.trial import Trial
 from search.sites.sites import knob_values, sites_by_key, with_knobs
+from search.tuning.examples import Example
 from tests import specialized
 from tests.gallery.case import TASKS, edited
-from tests.search.test_export import Example, X, route
+from tests.routes import route
 from tests.specialized import CASES, CENTRED, MATMUL, MOVE
 from tests.support import ROOT
 
@@ -199,7 +201,8 @@ def test_it_says_why_not(edits, reason):
 def test_on_another_release_or_without_gluon_an_export_loads_and_takes_the_plain_kernel():
     import triton
 
-    call = route("def run(a, b): ...", "", Example(X, X)).domain
+    x = torch.ones(4, 8)
+    call = route("def run(a, b): ...", "", Example(x, x)).domain
 
     def guard(version, package="triton.experimental"):
         source = compose(MATMUL, [Route(specialised(MATMUL), call, 1)], "run", Platform(90, 132, False, version))
