@@ -3,7 +3,7 @@
 CLONE is a clone of Alisehen/LLMKernel at d078a38. Thirty of its solutions to even-numbered problems are drawn with a
 fixed seed, and each gets 60 s. The solution, the export, eager and `torch.compile` are then timed in turns by
 `do_bench`, in a process of their own. Torch gets the solution's precision. With --keep, the runs stay there,
-and nothing is measured twice.
+each with its output and a profile of the four calls, and nothing is measured twice.
 """
 
 import argparse
@@ -16,7 +16,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,19 @@ def search(solution: Path, start: str, folder: Path) -> dict[str, Any]:
     command = ["run", str(problem_of(solution)), "--time", str(_SEARCH_S), "--out", str(folder), "--json"]
     command += ["--kernel", str(solution)] * (start != "problem") + ["--no-draft"] * (start == "solution-alone")
     done = subprocess.run([sys.executable, "-m", "search", *command], capture_output=True, text=True)
+    (folder / "output.txt").write_text(done.stderr)
     return json.loads(done.stdout or "{}") or {"verified": False, "reason": done.stderr[-300:]}
+
+
+def kernel_times(name: str, call: Callable[[], object]) -> str:
+    import torch
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    kernels = sorted(profile.key_averages(), key=lambda at: -at.device_time_total)
+    lines = (f"{at.device_time_total:9.1f} µs {at.count:5} × {at.key}\n" for at in kernels if at.device_time_total)
+    return f"{name}\n{''.join(lines)}"
 
 
 def times_us(problem: Path, folder: Path, notes: str) -> dict[str, float]:
@@ -61,8 +75,10 @@ def times_us(problem: Path, folder: Path, notes: str) -> dict[str, float]:
                 torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = False, True
 
         torches = (partial(at_that_precision, at) for at in (eager, torch.compile(eager, dynamic=False)))
-        calls = [partial(seed, *inputs), partial(best, *inputs), *torches]
-        return interleaved_us(dict(zip(_COLUMNS, calls, strict=True)), rounds=3, each_ms=50)
+        calls = dict(zip(_COLUMNS, [partial(seed, *inputs), partial(best, *inputs), *torches], strict=True))
+        times = interleaved_us(calls, rounds=3, each_ms=50)
+        (folder / "kernels.txt").write_text("\n".join(starmap(kernel_times, calls.items())))
+    return times
 
 
 def measure(solution: Path, start: str, folder: Path) -> dict[str, Any]:
