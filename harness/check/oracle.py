@@ -29,7 +29,7 @@ _LARGE = 1 << 20
 _FLOAT32_ROUNDING = 2.0**-22
 _NOISE_AT_MOST = 2.0**-19
 _LARGE_INPUT = 10
-_FLUSHED, _LARGEST_FACTOR = 2.0**-125, 1024
+_FLUSHED, _LARGEST_FACTOR = 2.0**-125, 2**20
 _DRAWS = 3
 # A grown error has one direction in each row, and a single draw often has little of it.
 _DEEP_DRAWS = 6
@@ -307,7 +307,8 @@ class Case:
         usable = is_float(native) and native.shape == precise.shape and _roughly_equal(native, precise)
         target = Target((precise if usable else native).detach().contiguous(), native.dtype, tolerance)
         if self.kind in KINDS and target.floor < _FLUSHED:
-            # Where `exp(x)` is flushed to zero, `x * exp(x)` is off by x times as much.
+            # Where `exp(x)` is flushed to zero, `x * exp(x)` is off by x times as much. A norm after it may divide
+            # that by the root of its epsilon.
             target.floor *= _LARGEST_FACTOR
         return target
 

@@ -23,8 +23,11 @@ def holdings_of(candidate: Candidate, case: Case) -> Holdings:
     module = candidate.target if isinstance(candidate.target, torch.nn.Module) else torch.nn.Module()
     after, parameters = dict(module.named_buffers()), dict(module.named_parameters())
     holders: dict[str, list[str]] = {}
-    for own, kin in candidate.twins.items():
-        # Weights that start out equal, such as two biases of zeros, can be told apart only by their names.
+    buffers = case.problem.recipe.buffers if case.problem.recipe else {}
+    for own, equal in candidate.twins.items():
+        # A norm's weight starts out as its running variance does, but only one of them is a parameter. Two biases of
+        # zeros can be told apart only by their names.
+        kin = [name for name in equal if len(equal) == 1 or (name in buffers) != (own in parameters)]
         if len(kin) == 1:
             holders.setdefault(kin[0], []).append(own)
     weights: dict[str, str] = {}
