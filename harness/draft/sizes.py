@@ -26,7 +26,7 @@ class Sizes:
                     self._environment: Any = size.node.shape_env
 
     def tests(self) -> list[str]:
-        """Each may rely on the operands' ranks."""
+        """Each may rely on the operands' ranks, and can be joined to others by `and`."""
         found = [test for name, fake in self._fakes.items() for test in self._layout(name, fake)]
         # Inductor's code holds for 0 and 1 only where it does not ask which, and the gate tries those that come up.
         for place in self._places.values():
@@ -34,7 +34,7 @@ class Sizes:
         guards = [self._environment.simplify(at.expr) for at in self._environment.guards] if self._places else []
         for guard in _strongest([at for at in dict.fromkeys(guards) if at.free_symbols]):
             if self._holds(test := self._spelt(guard)) or not re.search(r"(!= [01]|>= 2|> 1)$", test):
-                found.append(test)
+                found.append(f"({test})" if " or " in test or " if " in test else test)
         return list(dict.fromkeys(found))
 
     def unmet(self, tests: Sequence[str]) -> list[str]:
