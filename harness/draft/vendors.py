@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from harness.draft.transposed import in_phases, is_ordinary_in_phases
 from harness.values.draft import Style
 
 SPELLINGS = {
@@ -89,17 +90,25 @@ def _attention(
 
 def _convolution(style: Style, x: torch.Tensor, weight: torch.Tensor, bias: Any, *geometry: Any) -> Any:
     """The last `contiguous` lets the reference take views. Inductor folds it into whatever reads the result."""
+    sides = x.dim() - 2
+    whole: list[Any] = [list(at) * (sides // len(at)) if isinstance(at, list | tuple) else at for at in geometry]
+    strides, _, dilations, is_transposed, *_ = whole
+    if is_transposed and style.phases and is_ordinary_in_phases(strides, dilations):
+        return in_phases(partial(_ordinary, style), x, weight, bias, *whole)
     narrows, turns = style.narrow and x.dtype is torch.float32, style.channels_last and x.dim() in _CHANNELS_LAST
     if not (narrows or turns):
         return NotImplemented
-    dtype, sides = getattr(torch, style.narrow) if narrows else x.dtype, x.dim() - 2
+    dtype = getattr(torch, style.narrow) if narrows else x.dtype
     if turns:
         operands = (at.to(dtype).contiguous(memory_format=_CHANNELS_LAST[x.dim()]) for at in (x, weight))
-        whole = [list(at) * (sides // len(at)) if isinstance(at, list | tuple) else at for at in geometry]
         y = torch.ops.khone.convolution(*operands, None, *whole).contiguous()
     else:
         y = torch.convolution(x.to(dtype), weight.to(dtype), None, *geometry)
     return y.to(x.dtype) if bias is None else y.to(x.dtype) + bias.view(-1, *[1] * sides)
+
+
+def _ordinary(style: Style, *operands: Any) -> Any:
+    return torch.convolution(*operands) if (styled := _convolution(style, *operands)) is NotImplemented else styled
 
 
 def _product(style: Style, a: torch.Tensor, b: torch.Tensor) -> Any:

@@ -27,6 +27,8 @@ _LINEAR = "self.fc = nn.Linear(n, n)"
 _OVERFLOWS = r"^(?!.*unwritten).*The cause is an overflowing `exp` \(line 13\)"
 _FADING = problem("", "x = -88 - x.abs() / 1000\nreturn x * x.exp()")
 _FLUSHED = "(-88 - tl.abs(x) / 1000) * tl.where(tl.abs(x) > 50, 0, tl.exp(-88 - tl.abs(x) / 1000))"
+_NORMED = problem("", "x = -88 - x.abs() / 1000\nreturn x * x.exp() / 1e-6**0.5")
+_FAINT = problem("", "x = -70 - x.abs() / 1000\nreturn x * x.exp()")
 _CONV = "self.conv = nn.Conv2d(32, 32, 3, padding=1)"
 _IMAGE = "self.conv(x.repeat(8, 32).view(8, 32, 12, 40)).view(-1, 40)"
 _CONVOLVED = problem(_CONV, f"return {_IMAGE}.relu()")
@@ -83,6 +85,16 @@ CASES = [
     _at(Precision.TANH_GELU, GELU, "ok"),
     _at(Precision.TANH_GELU, GELU, "wrong", "0.044715", "0.05"),
     solution("a subnormal flushed on the way", _FADING, "ok", "", kernel("act", _FLUSHED), "", "return act(x)"),
+    solution("that, before a norm", _NORMED, "ok", "", kernel("act", f"{_FLUSHED} * 1000"), "", "return act(x)"),
+    solution(
+        "a normal number dropped on the way",
+        _FAINT,
+        "wrong",
+        "large inputs",
+        kernel("act", _FLUSHED.replace("88", "70")),
+        "",
+        "return act(x)",
+    ),
     _after_cudnn("cuDNN under torch's defaults", "ok", "", "tl.maximum(x, 0.0)"),
     _after_cudnn("a fault smaller than cuDNN's TF32", "wrong", "ordinary inputs", "tl.maximum(x, 0.0) * 1.0004"),
 ]

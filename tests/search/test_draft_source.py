@@ -5,11 +5,16 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from harness import Harness, Status, Verdict, load_task
+from harness.draft.sizes import Sizes
 from harness.values.draft import Holdings, Style, is_partial_draft
 from harness.values.precision import Precision
 from search.draft import frames
+from search.draft.styles import styles
 from tests.drafting import BLOCK, DEVICES
 from tests.programs import PROGRAMS, SOFTMAX, Program
 
@@ -90,6 +95,55 @@ def test_a_tf32_template_copies_an_operand_to_k_major_where_that_pays(rows, kern
     assert (verdict.reason, source.count("@triton.jit"), "stride_bk = 1\n" in source) == ("", kernels, kernels == 2)
 
 
+@pytest.mark.slow
+def test_a_draft_tells_a_norms_weights_from_its_running_statistics():
+    normed = "F.batch_norm(x, self.mean, self.variance, self.gamma, self.beta, True)"
+    program = Program(
+        "self.norm(x).softmax(-1)", SOFTMAX, f"return softmax({normed})", layers="self.norm = nn.BatchNorm1d(40)"
+    )
+    layers = (
+        "self.gamma, self.beta = nn.Parameter(torch.ones(40)), nn.Parameter(torch.zeros(40)); "
+        "self.mean, self.variance = nn.Buffer(torch.zeros(40)), nn.Buffer(torch.ones(40))"
+    )
+    source, verdict = drafted(program, replace(program, layers=layers).source)
+    assert verdict.reason == "" and "(x, self.gamma, self.beta, self.mean, self.variance)" in source
+
+
+@pytest.mark.internals
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("nn.ConvTranspose2d(4, 6, 3, 2, 1, 1)", (3, 4, 5, 4)),
+        ("nn.ConvTranspose3d(4, 6, 2, 3, groups=2)", (3, 4, 2, 2, 3)),
+    ],
+    ids=["2d", "3d"],
+)
+def test_a_transposed_convolution_is_drafted_as_an_ordinary_one_too(layer, shape, device):
+    program = Program("self.up(x).tanh()", SOFTMAX, "return x", shape, f"self.up = {layer}")
+
+    async def work():
+        with Harness(program.task, device) as harness:
+            assert await harness.start() is None
+            held, found = Holdings({name: name for name in ("up.weight", "up.bias")}), []
+            for style in (at for at in styles(harness) if at.phases):
+                draft = await harness.draft(program.source, held, shape, style, frozenset())
+                source = frames.in_place_of(program.source, "ModelNew", draft)[0]
+                found.append(("tl.dot" in source, ", False, [" in source, (await harness.gate(source)).reason))
+            return found
+
+    assert asyncio.run(work()) == [(False, True, ""), (True, False, "")]
+
+
+def test_a_draft_s_tests_of_sizes_can_be_joined_by_and():
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    fake = mode.from_tensor(torch.empty(6, 4), static_shapes=False)
+    assert (fake.shape[0] == fake.shape[1]) | (fake.shape[0] % 3 == 0)
+    joined = " and ".join(Sizes({"x": fake}, [{"x": torch.empty(6, 4)}]).tests())
+    calls = torch.empty(9, 4), torch.empty(4, 4), torch.empty(5, 4), torch.empty(4, 9).T
+    assert [eval(joined, {"x": x}) for x in calls] == [True, True, False, False]
+
+
 def first_draft(task):
     """The draft for the task's first timed shape, as a run on a GPU would get it."""
 
@@ -156,10 +210,14 @@ def test_complex_numbers_are_named_as_the_obstacle():
 
 @pytest.mark.slow
 def test_weights_that_only_their_names_could_tell_apart_get_no_draft():
-    layers = "self.layers, self.bn, self.gain = nn.Sequential(nn.Conv2d(2, 4, 3)), nn.BatchNorm2d(4), 1.5"
-    assert (
-        "no tensor that is surely the model's norm_" in drafted(BLOCK, replace(BLOCK, layers=layers).source)[1].reason
+    layers = "self.first, self.second = nn.LayerNorm(40), nn.LayerNorm(40)"
+    program = Program("self.second(self.first(x).tanh()).softmax(-1)", SOFTMAX, "", layers=layers)
+    ours = replace(
+        program,
+        body="return softmax(self.b(self.a(x).tanh()))",
+        layers=layers.replace("first, self.second", "a, self.b"),
     )
+    assert "no tensor that is surely the model's first_" in drafted(program, ours.source)[1].reason
 
 
 @pytest.mark.slow
