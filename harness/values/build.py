@@ -22,6 +22,8 @@ class Build:
     seconds: float = 0.0
     broken_rule: Verdict | None = None
     """Set where torch, or nothing, does the work on this shape. Without a GPU only a build sees the timed shapes."""
+    miscompiled: str = ""
+    """A kernel into which ptxas has put a race."""
     launches: tuple[Launch, ...] = ()
     torch_ops: tuple[Launch, ...] = ()
     """Those that read or write data, each with the estimate of all its calls."""

@@ -16,6 +16,7 @@ from search.loop.fingerprint import fingerprint
 from search.loop.leaders import Leaders, with_verdict
 from search.loop.schedule import Schedule
 from search.loop.seen import Seen
+from search.moves.pin_config import PIN_CONFIG
 from search.record.recorder import Recorder
 from search.record.trial import Exchange, Trial
 from search.spaces.limits import Limits, Pipeline
@@ -83,8 +84,8 @@ class Loop:
                 return record(with_verdict(trial, build))
             trial = _with_build(trial, build)
             limits.learn(limits.buffer_bytes(loops, trial.knobs, (seed or build).launches), build)
-            if seed and (too_large := limits.after(build)):
-                return record(with_verdict(trial, too_large))
+            if seed and (unfit := limits.after(build) or _race(proposal, build)):
+                return record(with_verdict(trial, unfit))
 
             key = (shape, "binary", build.binary_hash or trial.khash)
             if proposal.generation and (original := await self.seen.original(key)) is not None:
@@ -211,6 +212,17 @@ def _duplicate(trial: Trial, original: int, by: str) -> Trial:
     what = "program" if by == "khash" else "binaries, launches and host work"
     reason = f"the same {what} as trial {original}"
     return replace(trial, status=Status.DUPLICATE, reason=reason, duplicate_of=original, duplicate_by=by)
+
+
+def _race(proposal: Proposal, build: Build) -> Verdict | None:
+    """No test could be relied on to show it. A pinned config is one that the seed may run anyway."""
+    if not build.miscompiled or proposal.move == PIN_CONFIG.name:
+        return None
+    reason = (
+        f"ptxas lets {build.miscompiled} overwrite the first operand of a `tl.dot` that is still running;"
+        " pass that operand as it is loaded, or use a newer Triton"
+    )
+    return Verdict(Status.COMPILE_ERROR, reason)
 
 
 def _with_build(trial: Trial, build: Build) -> Trial:
