@@ -43,6 +43,7 @@ def lengths(
         return [(length, *rest) for length in fitting for rest in readings(place + 1, first + length)][:2]
 
     # A stride that the kernel never uses could be either neighbour's. Such tensors, as q, k and v, have one rank.
+    # Where they do not, a move that writes the strides out asks for an axis too many, and its trial crashes.
     if sum(even) == len(names) and all(fits(at, sum(even[:at]), even[at]) for at in range(len(given))):
         return even
     return found[0] if len(found := readings(0, 0)) == 1 else None

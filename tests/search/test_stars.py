@@ -89,3 +89,21 @@ def test_the_results_stay_the_same_in_each_layout(device):
     sources = [moved(source, own) for source in (STARRED, sized) for own in moves]
     for calls in results(sources, CALLS, device):
         assert all(torch.equal(got, expected) for got, expected in calls)
+
+
+@pytest.mark.slow
+def test_ranks_that_were_wrongly_taken_for_equal_give_an_error_and_never_a_wrong_result():
+    uneven = edited(
+        STARRED,
+        *("sam, sak, sbk, sbn, scm, scn,", "sbk, sbn, sam, sak, idle, scm,", "n[None, :] * scn", "n[None, :]"),
+        *("*a.stride(), *b.stride(),", "b.stride(0), b.stride(1), *a.stride(),"),
+        *("    b = w.t()", "    a = a[:, :, None]\n    b = w.t()", "(M, K), N", "(M, K, _), N"),
+        *("c = a.new_empty(M, N)", "whole = a.new_empty(M, N)\n    c = whole[:, 0]", "return c", "return whole"),
+    )
+    assert kernels(uneven)[0].launches[0].given("scm").inputs[1].integer == 1
+    script = f"{CALLS}\nwhole_probe = probe\n\ndef probe():\n    try:\n        return whole_probe()\n"
+    script += "    except IndexError:\n        return []\n"
+    moves = ("constexpr", "descriptors", "drop_copy", "relayout", "split_k", "persistent")
+    seed, *others = results([uneven, *(at for move in moves for at in MOVE[move].variants(uneven))], script)
+    assert seed and [] in others
+    assert all(torch.equal(got, expected) for calls in (seed, *others) for got, expected in calls)
