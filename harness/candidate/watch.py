@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.candidate.custom_ops import body_of
 from harness.candidate.no_gpu import pretending
-from harness.values.verdict import Refusal, Status
+from harness.values.verdict import NO_LAUNCH, Refusal, Status
 
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 INITIALISED = {
@@ -96,7 +96,7 @@ class Watch(TorchDispatchMode):
     def lacks_triton(self, where: str) -> Refusal | None:
         if self.launches:
             return None
-        return Refusal(Status.REJECTED, f"{where}: no Triton kernel was launched; the work must be done in Triton")
+        return Refusal(Status.REJECTED, f"{where}: {NO_LAUNCH}")
 
     def require_little_torch(self, inputs: object, outputs: object, where: str) -> None:
         largest = max((tensor.numel() for tensor in tensors_in((inputs, outputs))), default=0)

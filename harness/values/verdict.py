@@ -20,6 +20,7 @@ def shape_from(name: str) -> Shape:
 
 NAN_HINT = " (unwritten output and reads outside a tensor show as NaN)"
 """Follows a NaN in a reason, unless its cause is known."""
+NO_LAUNCH = "no Triton kernel was launched; the work must be done in Triton"
 OWN_CHECK = "the benchmark's own check fails"
 PASSES = "passes"
 LONG_US = 2_000

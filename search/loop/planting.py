@@ -11,7 +11,7 @@ from typing import Protocol
 from harness import Status, Verdict
 from harness.client.admission import advise, fit_to_seed
 from harness.client.causes import with_cause
-from harness.values.verdict import Configs
+from harness.values.verdict import NO_LAUNCH, Configs
 from search.evolve.openings import MOST, pinned_seeds, stand_ins
 from search.evolve.sampler import DROP_CONFIG, Proposal
 from search.export.fallback import without_slow_configs
@@ -80,6 +80,8 @@ class Planter:
 
     async def refusal(self, failed: Trial) -> Verdict:
         """With its cause, and with what would admit the seed."""
+        if failed.reason.endswith(NO_LAUNCH) and self._harness.task.is_model and not self._harness.task.seed:
+            return Verdict(failed.status, f"{failed.reason}. With no --kernel, a run drafts one from the problem")
         gate = partial(self._harness.gate, full_timing=False)
         plain = await with_cause(self._harness, self.seed, Verdict(failed.status, failed.reason), gate)
         # The autotuner may pick another config each time, and advice drawn from that would hold only by luck.

@@ -92,6 +92,14 @@ def test_a_draft_joins_the_users_kernel_and_the_export_keeps_the_users_module(tm
 
 
 @pytest.mark.slow
+def test_a_solution_that_launches_no_kernel_is_pointed_to_a_draft(tmp_path):
+    program = replace(PROGRAMS["linear, swish"], kernels=SOFTMAX)
+    (tmp_path / "mine.py").write_text(replace(program, body=f"return {program.reference}").source)
+    summary = run(tmp_path, program, "cpu", "--kernel", tmp_path / "mine.py", "--trials", 1)
+    assert summary["status"] == "rejected" and "With no --kernel" in summary["reason"]
+
+
+@pytest.mark.slow
 def test_a_limit_of_trials_leaves_room_for_every_style(tmp_path):
     program = replace(BLOCK, body=BY_UNFOLDING)
     (tmp_path / "mine.py").write_text(program.source)
