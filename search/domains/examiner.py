@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness import Harness, Verdict
+from harness.values.build import Build
 from harness.values.draft import is_draft
 from harness.values.probe import (
     AS_BUILT,
@@ -122,7 +123,8 @@ class Examiner:
         built = await asyncio.gather(
             *(self.harness.build_for(at, shape, self.known[shape]) for at in dict.fromkeys([*sources, self.seed]))
         )
-        usable = [at for at, build in zip(sources, built, strict=False) if not isinstance(build, Verdict)]
+        compiled = ((at, build) for at, build in zip(sources, built, strict=False) if not isinstance(build, Verdict))
+        usable = [at for at, build in compiled if not _adds_a_race(build, built[0])]
         if self.is_timed:
             found = await self._compare(usable, Probe(self.like, shape), rounds) if usable else ()
             times = {at: comparison.latency_us for at, comparison in zip(usable, found, strict=True)}
@@ -156,9 +158,12 @@ class Examiner:
         if self.is_timed:
             # Its kernels have new names, so none is in the cache.
             await self.harness.compile_kernels(sketch.source, self.like)
-            await asyncio.gather(
-                *(self.harness.build_for(at, self.like, self.known[self.like]) for at in (sketch.source, self.seed))
+            sources = dict.fromkeys([sketch.source, self.seed, self.baseline])
+            built = await asyncio.gather(
+                *(self.harness.build_for(at, self.like, self.known[self.like]) for at in sources)
             )
+            if all(_adds_a_race(built[0], other) for other in built[1:]):
+                return False
         found = await self.comparison(sketch.source, probe)
         if found.agreement is Agreement.UNTESTED and (other := self.stand_ins.check_probe()) and not self.is_timed:
             found = await self.comparison(sketch.source, other)
@@ -229,6 +234,11 @@ class Examiner:
                 if not by_octave or sketch.variants.setdefault(octave, variants(ours[at])) != variants(ours[at]):
                     return False
         return True
+
+
+def _adds_a_race(build: Build | Verdict, seeds: Build | Verdict) -> bool:
+    """A winner's machine code was read in its trial, but other sizes and fewer constants give other code."""
+    return isinstance(build, Build) and bool(build.miscompiled) and not (isinstance(seeds, Build) and seeds.miscompiled)
 
 
 def variants(trace: Trace) -> tuple[str, ...]:

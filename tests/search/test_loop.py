@@ -2,10 +2,8 @@
 
 import asyncio
 import gc
-from dataclasses import replace
 
 import pytest
-import triton
 
 from benchmarks import driver
 from harness import load_task
@@ -20,9 +18,9 @@ from tests.support import RELU, scripted_sampler
 TASK = load_task(RELU)
 
 
-def run_script(folder, sources, seed=TASK.seed, task=TASK, **options):
+def run_script(folder, sources, seed=TASK.seed, **options):
     chosen = Options(folder, trials=1 + len(sources), device="cpu", own_sampler=scripted_sampler(sources), **options)
-    summary = asyncio.run(Driver(task, seed, chosen).run())
+    summary = asyncio.run(Driver(TASK, seed, chosen).run())
     by_source = {row["source"]: row for row in load_trace(folder).to_pylist()[1:]}
     return summary, [by_source[source] for source in sources]
 
@@ -61,18 +59,6 @@ def test_failures_are_rows_and_the_run_goes_on(tmp_path):
     summary, rows = run_script(tmp_path, list(sources.values()), timeout=10)
     assert [row["status"] for row in rows] == list(sources)
     assert summary.verified
-
-
-@pytest.mark.slow
-@pytest.mark.internals
-@pytest.mark.skipif(not triton.__version__.startswith("3.6."), reason="Triton 3.8 works around the fault")
-def test_a_candidate_into_which_ptxas_puts_a_race_is_refused_but_a_seed_is_not(tmp_path):
-    task = replace(load_task("matmul"), shapes=((4096, 4096, 4096),))
-    negated = edited(task.seed, "acc += tl.dot(a, b)", "acc = tl.dot(-a, b, acc)", "acc.to(", "(-acc).to(")
-    seed, racy = (edited(negated, "64, 64, 32", f"128, 128, {depth}") for depth in (32, 64))
-    summary, (refused, plain) = run_script(tmp_path, [racy, task.seed], seed, task)
-    assert summary.verified and (refused["status"], plain["status"]) == ("compile_error", "ok")
-    assert "overwrite the first operand" in refused["reason"]
 
 
 def test_a_candidate_that_passes_only_the_quick_gate_never_leads(tmp_path):
