@@ -162,7 +162,7 @@ class Examiner:
             built = await asyncio.gather(
                 *(self.harness.build_for(at, self.like, self.known[self.like]) for at in sources)
             )
-            if all(_adds_a_race(built[0], other) for other in built[1:]):
+            if _adds_a_race(built[0], built[-1]):
                 return False
         found = await self.comparison(sketch.source, probe)
         if found.agreement is Agreement.UNTESTED and (other := self.stand_ins.check_probe()) and not self.is_timed:
