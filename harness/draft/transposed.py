@@ -11,8 +11,10 @@ from typing import Any
 import torch
 
 
-def is_ordinary_in_phases(strides: Sequence[int], dilations: Sequence[int]) -> bool:
-    return all(1 in pair for pair in zip(strides, dilations, strict=True))
+def is_ordinary_in_phases(taps: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> bool:
+    """Zeros could fill a filter up to whole strides, but would make NaN of outputs beside an infinite input's."""
+    axes = zip(taps, strides, dilations, strict=True)
+    return all(count % stride == 0 and 1 in (stride, dilation) for count, stride, dilation in axes)
 
 
 def in_phases(convolve: Callable[..., Any], x: torch.Tensor, weight: torch.Tensor, bias: Any, *geometry: Any) -> Any:
@@ -22,7 +24,7 @@ def in_phases(convolve: Callable[..., Any], x: torch.Tensor, weight: torch.Tenso
     for size, taps, stride, padding, dilation, extra in zip(
         x.shape[2:], weight.shape[2:], strides, paddings, dilations, extras, strict=True
     ):
-        reach, end = dilation * (math.ceil(taps / stride) - 1), dilation * (taps - 1) + 1 + extra - padding
+        reach, end = dilation * (taps // stride - 1), dilation * (taps - 1) + 1 + extra - padding
         # The least padding with which the result covers both ends of the output.
         margins.append(max(reach - padding // stride, math.ceil(end / stride) - 1, 0))
         skipped = (reach - margins[-1]) * stride
@@ -39,9 +41,8 @@ def in_phases(convolve: Callable[..., Any], x: torch.Tensor, weight: torch.Tenso
 def _phases(weight: torch.Tensor, strides: Sequence[int], groups: int) -> torch.Tensor:
     """Its output channels go by group, then by place within the strides, then as they were."""
     inputs, outputs, *taps = weight.shape
-    turns = [math.ceil(count / stride) for count, stride in zip(taps, strides, strict=True)]
-    zeros = [at for count, stride in zip(taps[::-1], strides[::-1], strict=True) for at in (0, -count % stride)]
+    turns = [count // stride for count, stride in zip(taps, strides, strict=True)]
     pairs = (at for pair in zip(turns, strides, strict=True) for at in pair)
-    split = torch.nn.functional.pad(weight, zeros).reshape(groups, inputs // groups, outputs, *pairs)
+    split = weight.reshape(groups, inputs // groups, outputs, *pairs)
     coarse, fine = range(3, split.dim(), 2), range(4, split.dim(), 2)
     return split.flip(*coarse).permute(0, *fine, 2, 1, *coarse).reshape(-1, inputs // groups, *turns)

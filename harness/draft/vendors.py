@@ -93,7 +93,7 @@ def _convolution(style: Style, x: torch.Tensor, weight: torch.Tensor, bias: Any,
     sides = x.dim() - 2
     whole: list[Any] = [list(at) * (sides // len(at)) if isinstance(at, list | tuple) else at for at in geometry]
     strides, _, dilations, is_transposed, *_ = whole
-    if is_transposed and style.phases and is_ordinary_in_phases(strides, dilations):
+    if is_transposed and style.templates and is_ordinary_in_phases(weight.shape[2:], strides, dilations):
         return in_phases(partial(_ordinary, style), x, weight, bias, *whole)
     narrows, turns = style.narrow and x.dtype is torch.float32, style.channels_last and x.dim() in _CHANNELS_LAST
     if not (narrows or turns):

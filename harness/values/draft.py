@@ -20,8 +20,6 @@ class Style:
     tf32: bool = False
     narrow: str = ""
     """The 16-bit dtype that the operands of products and convolutions are cast to."""
-    phases: bool = False
-    """Whether a transposed convolution is done as an ordinary one."""
 
 
 @dataclass(frozen=True)

@@ -18,15 +18,13 @@ def styles(harness: Harness) -> Iterator[Style]:
     task, survey = harness.task, harness.survey
     names, chosen = [name for name, _, _ in survey.operators], task.leniency.precisions
     convolves, multiplies = (any(map(kind.search, names)) for kind in (_CONVOLUTION, _PRODUCT))
-    transposes = any("conv_transpose" in name for name in names)
     narrow = next((_NARROW[at] for at in chosen if at in _NARROW), "") * (convolves or multiplies)
     plain = Style(tf32=allows_tf32(chosen))
     # The CPU has no product of 16-bit operands with float32 sums.
     for precise in dict.fromkeys([replace(plain, narrow=narrow * survey.timed), plain] if task.may_mix else ()):
-        turned = replace(precise, channels_last=True)
-        yield from [precise, turned, replace(turned, phases=True)][: 1 + convolves + transposes]
+        yield from [precise, replace(precise, channels_last=True)][: 1 + convolves]
     if multiplies or convolves or not task.may_mix:
-        yield replace(plain, templates=multiplies or convolves, narrow=narrow, phases=transposes)
+        yield replace(plain, templates=multiplies or convolves, narrow=narrow)
 
 
 def seed_styles(harness: Harness) -> Iterator[Style]:

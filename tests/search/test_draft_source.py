@@ -14,7 +14,6 @@ from harness.draft.sizes import Sizes
 from harness.values.draft import Holdings, Style, is_partial_draft
 from harness.values.precision import Precision
 from search.draft import frames
-from search.draft.styles import styles
 from tests.drafting import BLOCK, DEVICES
 from tests.programs import PROGRAMS, SOFTMAX, Program
 
@@ -112,27 +111,26 @@ def test_a_draft_tells_a_norms_weights_from_its_running_statistics():
 @pytest.mark.internals
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("layer", "shape"),
+    ("layer", "shape", "is_template"),
     [
-        ("nn.ConvTranspose2d(4, 6, 3, 2, 1, 1)", (3, 4, 5, 4)),
-        ("nn.ConvTranspose3d(4, 6, 2, 3, groups=2)", (3, 4, 2, 2, 3)),
+        ("nn.ConvTranspose2d(4, 6, 4, 2, 1, 1)", (3, 4, 5, 4), True),
+        ("nn.ConvTranspose3d(4, 6, 2, 2, groups=2)", (3, 4, 2, 2, 3), True),
+        ("nn.ConvTranspose2d(4, 6, 3, 2, 1, 1)", (3, 4, 5, 4), False),
     ],
-    ids=["2d", "3d"],
+    ids=["2d", "3d", "uneven"],
 )
-def test_a_transposed_convolution_is_drafted_as_an_ordinary_one_too(layer, shape, device):
+def test_a_transposed_convolution_gets_a_template_if_its_stride_divides_its_filter(layer, shape, is_template, device):
     program = Program("self.up(x).tanh()", SOFTMAX, "return x", shape, f"self.up = {layer}")
 
     async def work():
         with Harness(program.task, device) as harness:
             assert await harness.start() is None
-            held, found = Holdings({name: name for name in ("up.weight", "up.bias")}), []
-            for style in (at for at in styles(harness) if at.phases):
-                draft = await harness.draft(program.source, held, shape, style, frozenset())
-                source = frames.in_place_of(program.source, "ModelNew", draft)[0]
-                found.append(("tl.dot" in source, ", False, [" in source, (await harness.gate(source)).reason))
-            return found
+            held = Holdings({name: name for name in ("up.weight", "up.bias")})
+            draft = await harness.draft(program.source, held, shape, Style(templates=True), frozenset())
+            source = frames.in_place_of(program.source, "ModelNew", draft)[0]
+            return "tl.dot" in source, "torch.convolution(" in source, (await harness.gate(source)).reason
 
-    assert asyncio.run(work()) == [(False, True, ""), (True, False, "")]
+    assert asyncio.run(work()) == (is_template, not is_template, "")
 
 
 def test_a_draft_s_tests_of_sizes_can_be_joined_by_and():
