@@ -166,7 +166,7 @@ class Target:
             flat, position = divmod(flat, size)
             index.append(position)
         value, expected = got[row, column].cpu().item(), self.values[row, column].cpu().item()
-        style = "" if self.exact else ".6g"
+        style = "" if self.exact else ".12g" if self.dtype is torch.float64 else ".6g"
         hint = NAN_HINT if value != value else ""
         hint += " (past 2**31 elements, offsets must be 64-bit)" if row * self.width + column >= 2**31 else ""
         return f"at index {index[::-1]}: got {value:{style}}, expected {expected:{style}}{hint}"

@@ -74,6 +74,11 @@ class ModelTask(Adapter):
         models = [model for (device, _), model in self._models.items() if device == self._device]
         return bytes_in(self.recipe.tensors) + sum(bytes_in([*at.parameters(), *at.buffers()]) for at in models)
 
+    @property
+    def float_types(self) -> set[torch.dtype]:
+        """Of its inputs."""
+        return {dtype for dtype in self._dtypes if dtype.is_floating_point}
+
     def inputs_like(self, like: Shape, shape: Shape, device: str) -> tuple[Any, ...]:
         if shape in self._sizes:
             return self._inputs(self._sizes[shape], device)

@@ -13,28 +13,21 @@ from harness.candidate.blame import is_out_of_memory
 from harness.candidate.ranks import RANKS
 from harness.check.coarse import rooms
 from harness.check.codes import Codes, are_codes
-from harness.check.compare import MIN_ROW, Room, Target, default_tolerance
+from harness.check.compare import Room, Target, default_tolerance
 from harness.check.findings import needed_tolerance
 from harness.check.hard import KINDS, is_float
 from harness.check.memory import Inputs, checksum, first_changed, poison
 from harness.check.problem import Problem, secret_seed
-from harness.check.rounding import Rounding, is_deep, nudged
 from harness.check.screen import surely_matches
+from harness.check.slack import Slack, distances, input_rounding
 from harness.check.ties import Choices, Following, Picks, picks_by_value
-from harness.values.leniency import INPLACE, MAX_ERROR, ORDINARY
+from harness.values.leniency import INPLACE, ORDINARY
 from harness.values.precision import Precision, spelt_out
 from harness.values.verdict import Refusal, Shape, Status, shape_name
 
 _LARGE = 1 << 20
-_FLOAT32_ROUNDING = 2.0**-22
 _NOISE_AT_MOST = 2.0**-19
-_LARGE_INPUT = 10
 _FLUSHED, _LARGEST_FACTOR = 2.0**-125, 2**20
-_DRAWS = 3
-# A grown error has one direction in each row, and a single draw often has little of it.
-_DEEP_DRAWS = 6
-# Apart from the seeds of hard inputs, or the noise would be the data.
-_FIRST_NUDGE = 1000
 
 
 def leaves(value: Any) -> list[Any]:
@@ -126,7 +119,7 @@ class Case:
         for target, other in zip(targets, again, strict=True):
             if isinstance(target, Target) and not target.exact and target.values.numel():
                 rounding = _NOISE_AT_MOST * float(target.scale.square().mean().sqrt())
-                target.floor = max(target.floor, min(float(_distance(target, other).max()), rounding))
+                target.floor = max(target.floor, min(float(distances(target, other).max()), rounding))
         poison(again, spare=(self.inputs, [target.values for target in targets if isinstance(target, Target)]))
 
     def require_unchanged(self, arguments: Inputs, where: str) -> None:
@@ -217,7 +210,8 @@ class Case:
             return problem
         # A wider tolerance stands for coarser arithmetic, and where hard inputs cancel, that moves the answer further.
         is_wider = self.kind != ORDINARY and target.tolerance > self.targets[index].tolerance
-        return target.mismatch(got, self._slack[index] * max(1, is_wider * target.tolerance / 8 / self._rounding))
+        roundings = is_wider * target.tolerance / 8 / input_rounding(self._dtype, is_hard=True)
+        return target.mismatch(got, self._slack[index] * max(1, roundings))
 
     def _room(self, index: int) -> Room | None:
         """What the reference loses at the precisions that the seed chose, and in a timed call by torch's defaults."""
@@ -240,40 +234,21 @@ class Case:
             return self.problem.solve(inputs)
 
     @property
-    def _rounding(self) -> float:
-        if self.kind != ORDINARY and self.problem.dtype.is_floating_point:
-            return max(_FLOAT32_ROUNDING, torch.finfo(self.problem.dtype).eps / 2)
-        return _FLOAT32_ROUNDING
+    def _dtype(self) -> torch.dtype:
+        """The one whose roundings count. That is float64 only where no tensor is narrower."""
+        types = {*self._float_types, *(at.dtype for at in self.targets if isinstance(at, Target) and not at.exact)}
+        is_mixed = self.problem.dtype is torch.float64 and types != {torch.float64}
+        return torch.float32 if is_mixed else self.problem.dtype
 
     @cached_property
     def _slack(self) -> dict[int, torch.Tensor]:
-        """Room for what no honest kernel could avoid where the task is ill-conditioned, as in a sum that cancels.
-
-        It is how far the answer moves when the inputs move by a rounding error, and in a deep network each layer's
-        result too, plus the reference's own error in the task's dtype. Nothing in it depends on the candidate.
-        """
-        targets = {at: t for at, t in enumerate(self.targets) if isinstance(t, Target) and not t.exact}
         with self.problem.running(f"running the reference on {self.where}"):
-            native = self._solved(self.inputs)
-            slack = {at: _distance(target, native[at]).mul_(2) for at, target in targets.items()}
-            seeds = itertools.count(_FIRST_NUDGE)
-            for _ in range(1 if self.is_large else _DRAWS):
-                if moved := self._precise(partial(nudged, self._rounding, seeds)):
-                    for at, target in targets.items():
-                        slack[at] = torch.maximum(slack[at], _distance(target, moved[at]).mul_(4))
-            for _ in range(_DEEP_DRAWS * is_deep(self.problem.operators)):
-                with Rounding(seeds):
-                    moved = self._precise(lambda x: x) or []
-                for at, target in targets.items() if moved else ():
-                    # A chaotic reference would otherwise allow any answer.
-                    most = (MAX_ERROR * target.scale[:, None]).to(slack[at].dtype)
-                    slack[at] = torch.maximum(slack[at], _distance(target, moved[at]).mul_(4).clamp_(max=most))
-            poison(native, spare=self.inputs)
-            for at in (at for at in targets if self.kind != ORDINARY and targets[at].values.numel() < MIN_ROW):
-                # So few values have no row to give them a scale, and may all be what is left when large ones cancel.
-                largest = max(float(x.abs().nan_to_num(0, 0).max()) for x in self.inputs if is_float(x) and x.numel())
-                slack[at] += _FLOAT32_ROUNDING * largest * (largest > _LARGE_INPUT)
-            return {at: room.add_(room.square().mean(1, keepdim=True).sqrt()) for at, room in slack.items()}
+            inputs = self.inputs
+            slack = Slack(self.problem.operators, self._dtype, self.targets, is_hard=self.kind != ORDINARY)
+            slack.allow_own_error(native := self._solved(inputs))
+            poison(native, spare=inputs)
+            slack.allow_roundings(self._precise, self.is_large)
+            return slack.total(inputs)
 
     def _precise(self, change: Callable[[torch.Tensor], torch.Tensor]) -> list[Any] | None:
         """The reference on widened inputs; None if it cannot take them."""
@@ -338,12 +313,3 @@ def _same_infinities(native: Any, precise: Any) -> bool:
         return True
     native, precise = _head(native), _head(precise)
     return bool((native.isfinite() | ((native == precise) & (native < 0))).all())
-
-
-def _distance(target: Target, other: torch.Tensor) -> torch.Tensor:
-    wide = torch.promote_types(
-        target.values.dtype if target.values.element_size() > 1 else torch.float32, torch.float32
-    )
-    if other.shape != target.shape:
-        return torch.zeros_like(target.values, dtype=wide).abs()
-    return (target.rows(other).to(wide) - target.values.to(wide)).abs().nan_to_num_(0, 0, 0)

@@ -56,6 +56,8 @@ class Problem:
             SIBLINGS.provide(task.modules)
             self.adapter = self._adapted(module)
             SIBLINGS.provide(task.modules)
+            if isinstance(self.adapter, ModelTask) and self.adapter.float_types == {torch.float64}:
+                self.dtype = torch.float64
             self.recipe = self.adapter.recipe if self.adapter else None
             self.is_stateful = bool(self.recipe and self.recipe.is_stateful)
             self.inplace = self.adapter.inplace if self.adapter else task.inplace

@@ -17,8 +17,11 @@ _DEEP_LAYERS, _DEEP_OPERATORS = 4, 64
 # These are never exact, so no reference can rely on their last bits, as it might on a maximum's or a mask's.
 _INEXACT = re.compile(r"(add|badd)?b?mm|(add)?mv|convolution|tanh|sigmoid|exp|gelu|silu|softmax|\w+_norm|\w+_cell")
 _WHOLE_RECURRENCES = {"cudnn_rnn", "mkldnn_rnn_layer"}
-# A sum of a thousand products, or a fast `exp`, is off by several float32 roundings.
-_OPERATOR_ERROR = 2.0**-21
+# A sum of a thousand products, or a fast `exp`, is off by more than a short sum is.
+_OPERATOR_ROUNDINGS = 2
+_MEANS = re.compile(r"\w*(mean|(batch|instance|group|layer)_norm)\w*")
+# Where each takes its weight. All return the result, the mean and the reciprocal of the deviation.
+_NORMS = {"native_batch_norm": 1, "cudnn_batch_norm": 1, "native_group_norm": 1, "native_layer_norm": 2}
 
 
 def nudged(rounding: float, seeds: Iterator[int], x: torch.Tensor) -> torch.Tensor:
@@ -33,6 +36,10 @@ def is_deep(operators: Sequence[Operator]) -> bool:
     return layers >= _DEEP_LAYERS or len(names) >= _DEEP_OPERATORS or any(map(_RECURRENCES.fullmatch, names))
 
 
+def has_means(operators: Sequence[Operator]) -> bool:
+    return any(_MEANS.fullmatch(name) for name, _, _ in operators)
+
+
 def has_products(operators: Sequence[Operator]) -> bool:
     return any(
         _LAYERS.fullmatch(name) or _RECURRENCES.fullmatch(name) or "attention" in name for name, _, _ in operators
@@ -40,11 +47,11 @@ def has_products(operators: Sequence[Operator]) -> bool:
 
 
 class Rounding(Watch):
-    """While it is on, every layer's result is off as a float32 kernel's would be."""
+    """While it is on, every layer's result is off as a kernel's would be."""
 
-    def __init__(self, seeds: Iterator[int]) -> None:
+    def __init__(self, rounding: float, seeds: Iterator[int]) -> None:
         super().__init__()
-        self._seeds = seeds
+        self._error, self._seeds = _OPERATOR_ROUNDINGS * rounding, seeds
 
     def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if name.strip("_") in _WHOLE_RECURRENCES:
@@ -57,4 +64,29 @@ class Rounding(Watch):
         return result
 
     def _nudged(self, x: torch.Tensor) -> torch.Tensor:
-        return nudged(_OPERATOR_ERROR, self._seeds, x)
+        return nudged(self._error, self._seeds, x)
+
+
+class OffCentre(Watch):
+    """While it is on, every mean is off by a rounding, and so is the one that a norm subtracts.
+
+    After a bias, values may differ far less than their mean. No change to the inputs moves that mean.
+    """
+
+    def __init__(self, rounding: float) -> None:
+        super().__init__()
+        self._rounding = rounding
+
+    def run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        if name in ("mean", "var_mean", "std_mean"):
+            (result if name == "mean" else result[1]).mul_(1 + self._rounding)
+        # In eval mode a batch norm is given its mean.
+        elif name in _NORMS and result[1].numel() and (not name.endswith("batch_norm") or args[5]):
+            normed, weight = result[0], args[_NORMS[name]]
+            shift = self._rounding * result[1] * result[2]
+            if name == "native_group_norm":
+                shift = shift.repeat_interleave(normed.shape[1] // shift.shape[1], 1)
+            shift = shift if weight is None else shift * weight
+            normed.sub_(shift if name == "native_layer_norm" else shift[(..., *[None] * (normed.dim() - 2))])
+        return result

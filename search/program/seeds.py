@@ -92,7 +92,7 @@ class _Planter:
             "grid": [(axis.tiles, axis.is_whole) for axis in self._axes],
             "shared": shared,
         }
-        floats = [view["dtype"] for view in views.values() if view["dtype"] in ("bfloat16", "float16", "float32")]
+        floats = {view["dtype"] for view in views.values()} & {"bfloat16", "float16", "float32", "float64"}
         launches = Launches(calls=calls, read=read, written=written)
         return Planted(self._seed(), launches, serving, min(floats, default="float32"))
 

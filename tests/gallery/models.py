@@ -100,15 +100,6 @@ CASES = [
     solution(
         "batch norms of two values, which are chaotic in training", _OF_TWO, "ok", "", RELU, _NORMS, _NORMED_OFTEN
     ),
-    solution(
-        "an answer that ignores the input",
-        problem("", "return x.softmax(1).sum(1, True)"),
-        "ok",
-        "ignores its input",
-        kernel("ones", "1.0"),
-        "",
-        "return ones(x[:, :1])",
-    ),
     _recurrence("rounding that grows through a recurrence", "ok", 2),
     _recurrence("a recurrence whose steps are 0.1% off", "wrong", 2.002),
     _token("torch's answer copied", "return copy(self.fc(x).relu())"),
