@@ -53,9 +53,20 @@ def output_code(graph: torch.fx.GraphModule, inputs: Sequence[Any], style: Style
 
     def first_choice(cache: Any, name: str, choices: list[Any], *args: Any, **kwargs: Any) -> Any:
         """Among several, Inductor would time each."""
-        templates = [at for at in choices if isinstance(at, select_algorithm.TritonTemplateCaller)]
-        return select(cache, name, (templates or choices)[:1], *args, **kwargs)
+        own = [at for at in choices if isinstance(at, select_algorithm.TritonTemplateCaller)]
+        return select(cache, name, (own or choices)[:1], *args, **kwargs)
 
+    def as_styled(template: Any, *args: Any, **options: Any) -> Any:
+        """Inductor gives no convolution TF32, and in newer releases no product with a batch that varies."""
+        if "ALLOW_TF32" in options:
+            options["ALLOW_TF32"] = style.tf32
+        # A tile that is tuned later may divide the timed K, and not another.
+        if options.get("EVEN_K") and not options["input_nodes"][-1].get_size()[-2].is_number:
+            options["EVEN_K"] = False
+        return generate(template, *args, **options)
+
+    templates: Any = select_algorithm.TritonTemplate
+    generate, templates.generate = templates.generate, as_styled
     selector: Any = select_algorithm.AlgorithmSelectorCache
     select, selector.__call__ = selector.__call__, first_choice
     GraphLowering.compile_to_module = stop  # type: ignore[assignment,method-assign]
@@ -73,14 +84,14 @@ def output_code(graph: torch.fx.GraphModule, inputs: Sequence[Any], style: Style
     return ""
 
 
-def heuristic_configs(decorator: ast.expr) -> list[dict[str, int]]:
-    """The knobs among which Inductor would choose for a kernel, given its `@triton_heuristics` line."""
+def heuristic_configs(decorator: ast.expr) -> tuple[dict[str, int], list[dict[str, int]]]:
+    """Given a kernel's `@triton_heuristics` line: its rough sizes, and the knobs among which Inductor would choose."""
     from torch._inductor.runtime import hints, triton_heuristics
 
-    def listed(size_hints: object, configs: list[Any], *_: Any, **__: Any) -> list[dict[str, int]]:
-        return [{**config.kwargs, "num_warps": config.num_warps} for config in configs]
+    def listed(size_hints: object, configs: list[Any], *_: Any, **__: Any) -> Any:
+        return size_hints, [{**config.kwargs, "num_warps": config.num_warps} for config in configs]
 
     triton_heuristics.cached_autotune = listed  # type: ignore[assignment]
     names = vars(hints) | {"triton_heuristics": triton_heuristics, "__file__": ""}
-    found: list[dict[str, int]] = eval(ast.unparse(decorator), names)
+    found: tuple[dict[str, int], list[dict[str, int]]] = eval(ast.unparse(decorator), names)
     return found

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.draft.errors import NoDraft
 from harness.draft.folding import tidy
-from harness.draft.inductor import heuristic_configs
+from harness.draft.knobs import first_configs
 from harness.draft.trees import Namer, assigned, callee, expression, reads, rename, rewritten, substituted, writes
 
 _GRIDS = {
@@ -58,7 +58,7 @@ def plain_kernel(source: str, name: str, arguments: Sequence[ast.expr], retiles:
         configs = [_retiled(node, config, types[parameters[0]]) if retiles and grid else config]
     elif kind in _GRIDS:
         grid, knobs = _axes(_GRIDS[kind]), [*(at.arg for at in node.args.args), "num_warps"]
-        configs = [{key: at[key] for key in knobs if key in at} for at in heuristic_configs(decorator)]
+        configs = [{key: at[key] for key in knobs if key in at} for at in first_configs(node, decorator)]
         grid = [substituted(at, {} if "XBLOCK" in knobs else {"XBLOCK": expression("1")}) for at in grid]
     else:
         raise NoDraft(f"one of its kernels has a grid of the kind {kind}")

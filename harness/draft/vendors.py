@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from harness.draft.products import styled_addmm, styled_product
 from harness.draft.transposed import in_phases, is_ordinary_in_phases
 from harness.values.draft import Style
 
@@ -28,7 +29,6 @@ _SCHEMAS = (
     "bmm(Tensor a, Tensor b, *, ScalarType out_dtype) -> Tensor",
 )
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_USES_FOR_A_COPY = 512
 aten = torch.ops.aten
 
 
@@ -40,13 +40,11 @@ def decompositions(style: Style, may_mix: bool) -> dict[Any, Callable[..., Any]]
         torch.library.define(f"khone::{name}", f"({rest}", tags=[torch.Tag.needs_exact_strides])
         torch.library.register_fake(f"khone::{name}", fake)
     vars(torch.nn.functional)["scaled_dot_product_attention"] = torch.ops.khone.attention if may_mix else _attention
-    table: dict[Any, Callable[..., Any]] = {aten.convolution.default: partial(_convolution, style)}
-    if style.narrow:
-        table |= {aten.mm.default: partial(_product, style), aten.bmm.default: partial(_product, style)}
-        table[aten.addmm.default] = partial(_addmm, style)
-    elif style.templates and style.tf32:
-        table |= {at: partial(_k_major, at) for at in (aten.mm.default, aten.bmm.default, aten.addmm.default)}
-    return table
+    products = {at: partial(styled_product, style) for at in (aten.mm.default, aten.bmm.default)}
+    return products | {
+        aten.addmm.default: partial(styled_addmm, style),
+        aten.convolution.default: partial(_convolution, style),
+    }
 
 
 def _convolved(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> torch.Tensor:
@@ -109,39 +107,3 @@ def _convolution(style: Style, x: torch.Tensor, weight: torch.Tensor, bias: Any,
 
 def _ordinary(style: Style, *operands: Any) -> Any:
     return torch.convolution(*operands) if (styled := _convolution(style, *operands)) is NotImplemented else styled
-
-
-def _product(style: Style, a: torch.Tensor, b: torch.Tensor) -> Any:
-    """The sums stay in float32: a template's result is never rounded to the type that it is traced as."""
-    if a.dtype is not torch.float32:
-        return NotImplemented
-    a, b = (at.to(getattr(torch, style.narrow)) for at in (a, b))
-    if style.templates:
-        return (a @ b).float()
-    return (torch.ops.khone.mm if a.dim() == 2 else torch.ops.khone.bmm)(a, b, out_dtype=torch.float32)
-
-
-def _k_major(product: Callable[..., torch.Tensor], *operands: torch.Tensor, **factors: float) -> Any:
-    """Hopper's TF32 products take twice as long or more on an operand that is not, which is worth a copy."""
-    *bias, a, b = operands
-    copies_a = _hint(a.stride(-1)) != 1 and _hint(b.shape[-1]) >= _USES_FOR_A_COPY
-    copies_b = _hint(b.stride(-2)) != 1 and _hint(a.shape[-2]) >= _USES_FOR_A_COPY
-    if a.dtype is not torch.float32 or not (copies_a or copies_b) or 1 in map(_hint, (*a.shape[-2:], b.shape[-1])):
-        return NotImplemented
-    return product(*bias, _packed(a) if copies_a else a, _packed(b.mT).mT if copies_b else b, **factors)
-
-
-def _packed(matrix: torch.Tensor) -> Any:
-    """Left to itself, Inductor would give the copy the layout of what it copies."""
-    from torch._inductor.inductor_prims import force_stride_order
-
-    return force_stride_order(copy := matrix.contiguous(), copy.stride())
-
-
-def _hint(size: Any) -> int:
-    """To compare a symbol itself would limit the draft to sizes on that side."""
-    return size if isinstance(size, int) else int(size.node.hint)
-
-
-def _addmm(style: Style, bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **factors: float) -> Any:
-    return NotImplemented if a.dtype is not torch.float32 or factors else _product(style, a, b) + bias

@@ -28,6 +28,6 @@ def styles(harness: Harness) -> Iterator[Style]:
 
 
 def seed_styles(harness: Harness) -> Iterator[Style]:
-    """cuDNN's convolutions are TF32 by default, so a first kernel in their place may be."""
-    is_cudnns = harness.task.may_mix and not any(_PRODUCT.search(name) for name, _, _ in harness.survey.operators)
+    """A problem's convolutions are TF32, as cuDNN's are by default, so a first kernel in their place may be."""
+    is_cudnns = harness.task.is_model and not any(_PRODUCT.search(name) for name, _, _ in harness.survey.operators)
     return (replace(at, tf32=at.templates and is_cudnns) for at in styles(harness) if not at.channels_last)

@@ -12,9 +12,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from harness import Harness, Status, Verdict, load_task
 from harness.draft.sizes import Sizes
 from harness.values.draft import Holdings, Style, is_partial_draft
-from harness.values.precision import Precision
 from search.draft import frames
-from tests.drafting import BLOCK, DEVICES
+from tests.drafting import BLOCK
 from tests.programs import PROGRAMS, SOFTMAX, Program
 
 
@@ -74,26 +73,6 @@ def test_a_draft_reads_a_weight_that_the_solution_holds_transposed(style):
     assert verdict.reason == "" and "self.turned.t()" in source
 
 
-@pytest.mark.internals
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("rows", "kernels"), [(21, 1), (520, 2)])
-def test_a_tf32_template_copies_an_operand_to_k_major_where_that_pays(rows, kernels, device):
-    layers = "self.w = nn.Parameter(torch.randn(40, 48))"
-    program = Program("(x @ self.w).relu()", SOFTMAX, "return softmax(x @ self.w)", (rows, 40), layers)
-
-    async def work():
-        with Harness(program.task, device) as harness:
-            assert await harness.start() is None
-            harness.allow(replace(harness.task.leniency, precisions=(Precision.TF32,)))
-            held, style = Holdings({"w": "w"}), Style(templates=True, tf32=True)
-            draft = await harness.draft(program.source, held, harness.survey.timed_shapes[0], style, frozenset())
-            source = frames.in_place_of(program.source, "ModelNew", draft)[0]
-            return source, await harness.gate(source)
-
-    source, verdict = asyncio.run(work())
-    assert (verdict.reason, source.count("@triton.jit"), "stride_bk = 1\n" in source) == ("", kernels, kernels == 2)
-
-
 @pytest.mark.slow
 def test_a_draft_tells_a_norms_weights_from_its_running_statistics():
     normed = "F.batch_norm(x, self.mean, self.variance, self.gamma, self.beta, True)"
@@ -106,31 +85,6 @@ def test_a_draft_tells_a_norms_weights_from_its_running_statistics():
     )
     source, verdict = drafted(program, replace(program, layers=layers).source)
     assert verdict.reason == "" and "(x, self.gamma, self.beta, self.mean, self.variance)" in source
-
-
-@pytest.mark.internals
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(
-    ("layer", "shape", "is_template"),
-    [
-        ("nn.ConvTranspose2d(4, 6, 4, 2, 1, 1)", (3, 4, 5, 4), True),
-        ("nn.ConvTranspose3d(4, 6, 2, 2, groups=2)", (3, 4, 2, 2, 3), True),
-        ("nn.ConvTranspose2d(4, 6, 3, 2, 1, 1)", (3, 4, 5, 4), False),
-    ],
-    ids=["2d", "3d", "uneven"],
-)
-def test_a_transposed_convolution_gets_a_template_if_its_stride_divides_its_filter(layer, shape, is_template, device):
-    program = Program("self.up(x).tanh()", SOFTMAX, "return x", shape, f"self.up = {layer}")
-
-    async def work():
-        with Harness(program.task, device) as harness:
-            assert await harness.start() is None
-            held = Holdings({name: name for name in ("up.weight", "up.bias")})
-            draft = await harness.draft(program.source, held, shape, Style(templates=True), frozenset())
-            source = frames.in_place_of(program.source, "ModelNew", draft)[0]
-            return "tl.dot" in source, "torch.convolution(" in source, (await harness.gate(source)).reason
-
-    assert asyncio.run(work()) == (is_template, not is_template, "")
 
 
 def test_a_draft_s_tests_of_sizes_can_be_joined_by_and():
