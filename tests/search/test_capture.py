@@ -71,6 +71,27 @@ def test_a_tile_that_the_host_depends_on_is_no_knob(oddities):
     assert entry(folder, "_partial_sums").serving["form"]["BLOCK"] == "64" or has_cuda_driver()
 
 
+IN_FLOAT64 = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def squared(x_ptr, y_ptr, BLOCK: tl.constexpr):
+    x = tl.load(x_ptr + tl.arange(0, BLOCK))
+    tl.store(y_ptr + tl.arange(0, BLOCK), x * x)
+
+x = torch.randn(64, dtype=torch.float64, device="cuda" if torch.cuda.is_available() else "cpu")
+squared[(1,)](x, torch.empty_like(x), BLOCK=64)
+"""
+
+
+@pytest.mark.slow
+def test_a_launch_in_float64_is_held_to_that(tmp_path):
+    (tmp_path / "program.py").write_text(IN_FLOAT64)
+    command("capture", "--out", "step", "--", sys.executable, "program.py", cwd=tmp_path)
+    found = verdicts(tmp_path / "step", "squared", ("x * x", "(x * x).to(tl.float32)"))
+    assert [at.status for at in found] == ["ok", "wrong"]
+
+
 def test_the_oracle_is_all_that_the_launch_writes(oddities):
     found = verdicts(
         oddities[0],
