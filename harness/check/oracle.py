@@ -19,7 +19,7 @@ from harness.check.hard import KINDS, is_float
 from harness.check.memory import Inputs, checksum, first_changed, poison
 from harness.check.problem import Problem, secret_seed
 from harness.check.screen import surely_matches
-from harness.check.slack import Slack, distances, input_rounding
+from harness.check.slack import distances, input_rounding, slack
 from harness.check.ties import Choices, Following, Picks, picks_by_value
 from harness.values.leniency import INPLACE, ORDINARY
 from harness.values.precision import Precision, spelt_out
@@ -243,12 +243,11 @@ class Case:
     @cached_property
     def _slack(self) -> dict[int, torch.Tensor]:
         with self.problem.running(f"running the reference on {self.where}"):
-            inputs = self.inputs
-            slack = Slack(self.problem.operators, self._dtype, self.targets, is_hard=self.kind != ORDINARY)
-            slack.allow_own_error(native := self._solved(inputs))
+            targets, inputs, operators = self.targets, self.inputs, self.problem.operators
+            native, is_hard = self._solved(inputs), self.kind != ORDINARY
+            found = slack(targets, native, self._precise, inputs, operators, self._dtype, is_hard, self.is_large)
             poison(native, spare=inputs)
-            slack.allow_roundings(self._precise, self.is_large)
-            return slack.total(inputs)
+            return found
 
     def _precise(self, change: Callable[[torch.Tensor], torch.Tensor]) -> list[Any] | None:
         """The reference on widened inputs; None if it cannot take them."""

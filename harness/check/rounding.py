@@ -82,7 +82,7 @@ class OffCentre(Watch):
         if name in ("mean", "var_mean", "std_mean"):
             (result if name == "mean" else result[1]).mul_(1 + self._rounding)
         # In eval mode a batch norm is given its mean.
-        elif name in _NORMS and result[1].numel() and (not name.endswith("batch_norm") or args[5]):
+        elif name in _NORMS and (not name.endswith("batch_norm") or args[5]):
             normed, weight = result[0], args[_NORMS[name]]
             shift = self._rounding * result[1] * result[2]
             if name == "native_group_norm":

@@ -4,7 +4,6 @@ Nothing in it depends on the candidate.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -46,48 +45,47 @@ def distances(target: Target, other: torch.Tensor) -> torch.Tensor:
     return (target.rows(other).to(wide) - target.values.to(wide)).abs().nan_to_num_(0, 0, 0)
 
 
-class Slack:
-    def __init__(
-        self, operators: Sequence[Operator], dtype: torch.dtype, targets: Sequence[Any], is_hard: bool
-    ) -> None:
-        self._operators, self._is_hard = operators, is_hard
-        self._rounding, self._input_rounding = _sum_rounding(dtype), input_rounding(dtype, is_hard)
-        self._targets = {at: own for at, own in enumerate(targets) if isinstance(own, Target) and not own.exact}
-        self._rooms: dict[int, torch.Tensor] = {}
+def slack(
+    targets: Sequence[Any],
+    native: list[Any],
+    precise: Precise,
+    inputs: Inputs,
+    operators: Sequence[Operator],
+    dtype: torch.dtype,
+    is_hard: bool,
+    is_large: bool,
+) -> dict[int, torch.Tensor]:
+    """For each inexact target, by its place: what to add to each element's limit.
 
-    def allow_own_error(self, native: list[Any]) -> None:
-        """That of the reference in the task's dtype."""
-        self._widen(native, 2)
+    That is the error of `native`, the reference's answer in the task's dtype, or how far the answer moves when the
+    inputs move by a rounding error, or a mean, or in a deep network each layer's result.
+    """
+    inexact = {at: own for at, own in enumerate(targets) if isinstance(own, Target) and not own.exact}
+    rooms = {at: distances(target, native[at]).mul_(2) for at, target in inexact.items()}
 
-    def allow_roundings(self, precise: Precise, is_large: bool) -> None:
-        """How far the answer moves when the inputs move by a rounding error, or a mean, or each layer's result."""
-        operators, seeds = self._operators, itertools.count(_FIRST_NUDGE)
-        for _ in range(1 if is_large else _DRAWS):
-            self._widen(precise(partial(nudged, self._input_rounding, seeds)), 4)
-        for _ in range(_DEEP_DRAWS * is_deep(operators)):
-            with Rounding(self._rounding, seeds):
-                moved = precise(lambda x: x)
-            # A chaotic reference would otherwise allow any answer.
-            self._widen(moved, 4, at_most=MAX_ERROR)
-        if has_means(operators):
-            with OffCentre(self._rounding):
-                moved = precise(lambda x: x)
-            self._widen(moved, 4)
-
-    def total(self, inputs: Inputs) -> dict[int, torch.Tensor]:
-        """For each inexact target, by its place: what to add to each element's limit."""
-        for at in (at for at, target in self._targets.items() if self._is_hard and target.values.numel() < MIN_ROW):
-            # So few values have no row to give them a scale, and may all be what is left when large ones cancel.
-            largest = max(float(x.abs().nan_to_num(0, 0).max()) for x in inputs if is_float(x) and x.numel())
-            self._rooms[at] += self._rounding * largest * (largest > _LARGE_INPUT)
-        return {at: room.add_(room.square().mean(1, keepdim=True).sqrt()) for at, room in self._rooms.items()}
-
-    def _widen(self, answer: list[Any] | None, factor: float, at_most: float = math.inf) -> None:
-        """`at_most` is a share of each row's root mean square."""
-        if not answer:
+    def widen(moved: list[Any] | None, is_capped: bool = False) -> None:
+        if not moved:
             return
-        for at, target in self._targets.items():
-            room = distances(target, answer[at]).mul_(factor)
-            if at_most < math.inf:
-                room.clamp_(max=(at_most * target.scale[:, None]).to(room.dtype))
-            self._rooms[at] = torch.maximum(self._rooms[at], room, out=room) if at in self._rooms else room
+        for at, target in inexact.items():
+            room = distances(target, moved[at]).mul_(4)
+            if is_capped:
+                room.clamp_(max=(MAX_ERROR * target.scale[:, None]).to(room.dtype))
+            rooms[at] = torch.maximum(rooms[at], room)
+
+    rounding, seeds = _sum_rounding(dtype), itertools.count(_FIRST_NUDGE)
+    for _ in range(1 if is_large else _DRAWS):
+        widen(precise(partial(nudged, input_rounding(dtype, is_hard), seeds)))
+    for _ in range(_DEEP_DRAWS * is_deep(operators)):
+        with Rounding(rounding, seeds):
+            moved = precise(lambda x: x)
+        # A chaotic reference would otherwise allow any answer.
+        widen(moved, is_capped=True)
+    if has_means(operators):
+        with OffCentre(rounding):
+            moved = precise(lambda x: x)
+        widen(moved)
+    for at in (at for at, target in inexact.items() if is_hard and target.values.numel() < MIN_ROW):
+        # So few values have no row to give them a scale, and may all be what is left when large ones cancel.
+        largest = max(float(x.abs().nan_to_num(0, 0).max()) for x in inputs if is_float(x) and x.numel())
+        rooms[at] += rounding * largest * (largest > _LARGE_INPUT)
+    return {at: room.add_(room.square().mean(1, keepdim=True).sqrt()) for at, room in rooms.items()}

@@ -57,7 +57,7 @@ def output_code(graph: torch.fx.GraphModule, inputs: Sequence[Any], style: Style
         return select(cache, name, (own or choices)[:1], *args, **kwargs)
 
     def as_styled(template: Any, *args: Any, **options: Any) -> Any:
-        """Inductor gives no convolution TF32, and in newer releases no product with a batch that varies."""
+        """By torch's switches no convolution gets TF32, and in newer releases no product whose batch varies."""
         if "ALLOW_TF32" in options:
             options["ALLOW_TF32"] = style.tf32
         # A tile that is tuned later may divide the timed K, and not another.
@@ -74,7 +74,6 @@ def output_code(graph: torch.fx.GraphModule, inputs: Sequence[Any], style: Style
     ir.StorageBox.realize_hint = lambda self: None  # type: ignore[method-assign]
     # It would make a plain attention a call of the vendor's, and ask the card which one.
     fuse_attention._sfdp_init = lambda *_: None  # type: ignore[assignment]
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = style.tf32
     settings = _SETTINGS | (_TEMPLATES | {"max_autotune": True} if style.templates else {})
     try:
         with config.patch(settings), torch._functorch.config.patch(enable_autograd_cache=False):

@@ -54,16 +54,17 @@ def _operands(style: Style, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Ten
     # cuBLAS needs the rows of its result aligned too.
     deeper, wider = is_large and _is_odd(a, depth), is_large and not style.templates and _is_odd(b, columns)
 
-    def laid(matrix: torch.Tensor, uses: int, grows: bool) -> torch.Tensor | None:
-        """None if it is to stay as it is. Its last axis is K."""
+    def is_worth_a_copy(matrix: torch.Tensor, uses: int) -> bool:
+        """Its last axis is K."""
         strides = list(map(_hint, matrix.stride()[-2:]))
-        is_slow = (wants_k_major and strides[1] != 1) or (not deeper and is_large and _is_odd(matrix, max(strides)))
-        if deeper or grows:
-            return _packed(_padded(matrix, grows, deeper))
-        return _packed(matrix) if is_slow and uses >= _USES_FOR_A_COPY else None
+        is_strided = wants_k_major and strides[1] != 1 and uses >= _USES_FOR_A_COPY
+        return is_strided or (is_large and _is_odd(matrix, max(strides)))
 
-    left, right = laid(a, columns, False), laid(b.mT, rows, wider)
-    return a if left is None else left, b if right is None else right.mT
+    if deeper or is_worth_a_copy(a, columns):
+        a = _packed(_padded(a, False, deeper))
+    if deeper or wider or is_worth_a_copy(b.mT, rows):
+        b = _packed(_padded(b.mT, wider, deeper)).mT
+    return a, b
 
 
 def _is_odd(matrix: torch.Tensor, elements: int) -> bool:
@@ -73,6 +74,8 @@ def _is_odd(matrix: torch.Tensor, elements: int) -> bool:
 
 def _padded(matrix: torch.Tensor, *grows: bool) -> torch.Tensor:
     """With zeros along those of its last two axes that grow. Along K both operands get them, so no NaN meets one."""
+    if not any(grows):
+        return matrix
     missing = ((size + _PADDED_TO - 1) // _PADDED_TO * _PADDED_TO - size for size in matrix.shape[-2:])
     rows, columns = (count if is_grown else 0 for count, is_grown in zip(missing, grows, strict=True))
     # Only its Python form takes symbols.

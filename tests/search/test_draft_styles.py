@@ -119,7 +119,7 @@ def test_short_rows_share_a_program():
 
 
 @pytest.mark.slow
-def test_a_pooling_with_a_large_window_begins_with_one_result_for_each_thread():
+def test_a_pooling_with_a_large_window_begins_with_a_tile_that_does_not_spill():
     found = judged("self.layer(self.layer(x.tanh()))", (2048, 8, 16, 16), "nn.MaxPool3d(2)", Style())
     (tile,), (warps,) = (re.findall(pattern, found.source) for pattern in (r"XBLOCK = (\d+)", r"num_warps=(\d+)"))
     assert (found.objection, found.build.spills, int(tile) <= 2 * 32 * int(warps)) == ("", 0, True)
