@@ -16,14 +16,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from benchmarks.admission import drawn, name_of, problem_of
-from benchmarks.common import import_file, interleaved_us
+from benchmarks.common import import_file, interleaved_us, write_profiles
 
 _COUNT, _SEED, _SEARCH_S = 30, 29, 60
 _STARTS = ("solution", "solution-alone", "problem")
@@ -36,17 +34,6 @@ def search(solution: Path, start: str, folder: Path) -> dict[str, Any]:
     done = subprocess.run([sys.executable, "-m", "search", *command], capture_output=True, text=True)
     (folder / "output.txt").write_text(done.stderr)
     return json.loads(done.stdout or "{}") or {"verified": False, "reason": done.stderr[-300:]}
-
-
-def kernel_times(name: str, call: Callable[[], object]) -> str:
-    import torch
-
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        call()
-        torch.cuda.synchronize()
-    kernels = sorted(profile.key_averages(), key=lambda at: -at.device_time_total)
-    lines = (f"{at.device_time_total:9.1f} µs {at.count:5} × {at.key}\n" for at in kernels if at.device_time_total)
-    return f"{name}\n{''.join(lines)}"
 
 
 def times_us(problem: Path, folder: Path, notes: str) -> dict[str, float]:
@@ -77,7 +64,7 @@ def times_us(problem: Path, folder: Path, notes: str) -> dict[str, float]:
         torches = (partial(at_that_precision, at) for at in (eager, torch.compile(eager, dynamic=False)))
         calls = dict(zip(_COLUMNS, [partial(seed, *inputs), partial(best, *inputs), *torches], strict=True))
         times = interleaved_us(calls, rounds=3, each_ms=50)
-        (folder / "kernels.txt").write_text("\n".join(starmap(kernel_times, calls.items())))
+        write_profiles(calls, folder / "kernels.txt")
     return times
 
 

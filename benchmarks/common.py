@@ -102,6 +102,21 @@ def beside_vendor_us(calls: dict[str, Callable[[], object]]) -> dict[str, float]
     return {name: pair[name] for name, pair in pairs.items()} | pairs["khone"]
 
 
+def write_profiles(calls: Mapping[str, Callable[[], object]], path: Path) -> None:
+    """For each call, its kernels by time."""
+    import torch
+
+    with path.open("w") as file:
+        for name, call in calls.items():
+            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+                call()
+                torch.cuda.synchronize()
+            print(name, file=file)
+            for at in sorted(profile.key_averages(), key=lambda at: -at.device_time_total):
+                if at.device_time_total:
+                    print(f"{at.device_time_total:9.1f} µs {at.count:5} × {at.key}", file=file)
+
+
 def added_host_us(call: Callable[[], object], seed: Callable[[], object]) -> float:
     """They take turns, since a shared host's speed drifts by more than the difference."""
     return statistics.median(host_us(call) - host_us(seed) for _ in range(41))

@@ -3,7 +3,7 @@
 Each task is searched from cold caches. The seed, the winner, torch eager, `torch.compile` and a library's kernel are
 then timed in turns by `do_bench`, or in a CUDA graph where the task says so, in µs. A peer that is wrong, fails, or
 takes over a minute to get ready leaves its cell empty, and the reason goes to stderr. With --keep the run folders stay,
-and a search that is there is not repeated.
+each with a profile of the calls, and a search that is there is not repeated.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from benchmarks.common import cold_run, import_file, interleaved_us
+from benchmarks.common import cold_run, import_file, interleaved_us, write_profiles
 from benchmarks.peers.specialists import SPECIALISTS, Call
 from benchmarks.tasks import CLASSICS
 from harness import Task, load_task
@@ -92,7 +92,10 @@ def main(tasks: list[Task], seconds: int, scratch: Path) -> None:
             continue
         summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
         for shape in (tuple(standing["shape"]) for standing in summary["shapes"]):
-            times = interleaved_us(calls_for(task, shape, folder), rounds=3, replayed=task.cuda_graph)
+            calls = calls_for(task, shape, folder)
+            times = interleaved_us(calls, rounds=3, replayed=task.cuda_graph)
+            write_profiles(calls, folder / f"kernels-{shape_name(shape)}.txt")
+            del calls
             cells = [f"{times[name]:,.0f}" if name in times else "" for name in _COLUMNS]
             cells[-1] += cells[-1] and f", {SPECIALISTS[task.name][0]}"
             cells += [f"{peak.roofline_us(task, work(*shape)):,.0f}", str(summary["trials"])]
