@@ -112,7 +112,7 @@ def _bound(op: str, arguments: list[Argument]) -> dict[str, Argument] | None:
     if any(at.keyword in ("*", "**") for at in arguments):
         return None
     positional, parameters = [at for at in arguments if not at.keyword], PARAMETERS.get(op, ())
-    if op in _LAST_ARE_ONE and len(positional) > 1 and positional[1].value.plain.op != "tuple":
+    if op in _LAST_ARE_ONE and len(positional) > 1 and not _is_sequence(positional[1].value.plain):
         sizes = [at.value for at in positional[1:]]
         positional = [positional[0], Argument(sizes[0].table.make("tuple", *sizes))]
     if parameters and len(positional) > len(parameters):
@@ -120,6 +120,12 @@ def _bound(op: str, arguments: list[Argument]) -> dict[str, Argument] | None:
     bound = dict(zip(parameters or map(str, range(len(positional))), positional, strict=False))
     bound |= {at.keyword: at for at in arguments if at.keyword}
     return bound if bound.keys() >= set(REQUIRED.get(op, ())) else None
+
+
+def _is_sequence(value: Value) -> bool:
+    if value.op in ("add", "mul"):
+        return any(_is_sequence(at.plain) for at in value.inputs)
+    return value.op == "tuple" or (value.op == "attribute" and value.data == "shape")
 
 
 def _canonical(table: Table, op: str, given: dict[str, Value], package: str) -> Value:

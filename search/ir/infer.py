@@ -123,7 +123,10 @@ def _shape(value: Value) -> TileShape | None:
 
 
 def _listed(value: Value) -> TileShape | None:
-    return value.plain.inputs if value.plain.op == "tuple" else None
+    sizes = value.plain
+    if sizes.op == "attribute" and sizes.data == "shape":
+        return sizes.inputs[0].shape
+    return sizes.inputs if sizes.op == "tuple" else None
 
 
 def _dtype(value: Value) -> DType:

@@ -67,6 +67,12 @@ def test_values_have_shapes_and_types():
     assert [set(at.dtype) for at in (square, half, test)] == [{"element of p"}, {"float16"}, {"int1"}]
 
 
+@pytest.mark.parametrize("call", ["x[None, :].broadcast_to({})", "tl.broadcast_to(x[None, :], {})"])
+def test_a_shape_that_is_borrowed_from_a_tile_is_no_single_size(call):
+    whole, longer = stored(*map(call.format, ("(x[:, None] * x).shape", "x.shape + (2,)")))
+    assert ([size.data.name for size in whole.shape], longer.shape) == (["B", "B"], None)
+
+
 def test_values_follow_the_program_through_branches_and_iterations_but_not_dtypes():
     before = (
         "x = tl.load(p + tl.program_id(0)) | typed = tl.zeros([1], x.dtype) | chosen = 0 | "
