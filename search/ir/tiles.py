@@ -145,7 +145,8 @@ class _Uses:
                 if user.op == "add" and other.op == "carried":
                     yield user, size, True
                 is_count = other.loops or kernel.follows(other, "program_id", "helper")
-                if user.op == "mul" and is_count and not kernel.follows(other, "arange"):
+                # A count may come from a search through a vector, as when a program looks for its expert.
+                if user.op == "mul" and is_count and (other.shape == () or not kernel.follows(other, "arange")):
                     for root in _roots(size):
                         self._counts.setdefault(root, []).append(other)
                     yield user, size, bool(other.loops)

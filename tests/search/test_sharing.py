@@ -215,6 +215,13 @@ def test_a_covering_tile_says_so_and_is_a_knob_only_as_a_literal(size, is_knob):
     assert f"size = {size}" in with_knobs(shared, {stepped.key: 32})
 
 
+def test_a_tile_whose_number_comes_from_a_search_covers_nothing():
+    search = "(tl.program_id(0) - tl.sum(tl.load(y + tl.arange(0, 4)))) * BLOCK"
+    kernel = edited(SQUARE.partition("@triton.jit\ndef slope")[0], "tl.program_id(0) * BLOCK", search)
+    source = f"{kernel}def run(x, y, n):\n    square[(triton.cdiv(n, 64) + 4,)](x, y, n, 64)\n"
+    assert [site.covers for site in tiles(source, "square")] == [False]
+
+
 def test_a_pinned_config_s_tile_covers_too():
     tuner = '@triton.autotune([triton.Config({"BLOCK": 256}), triton.Config({"BLOCK": 512})], ["n"])\n@triton.jit'
     source = moved(edited(COVERING, "@triton.jit", tuner, ", BLOCK=size", ""), "pin_config")
