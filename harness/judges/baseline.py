@@ -2,10 +2,11 @@
 
 import os
 import statistics
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -43,7 +44,7 @@ class _NoEagerWork(TorchDispatchMode):
 
 
 class Compiled:
-    """`torch.compile` of a function. It calls `pause` before and after it compiles a graph."""
+    """`torch.compile` of a function. It calls `pause` each time that it begins or ceases to need the card."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self._is_dry = torch.compile(function, backend=self._backend, dynamic=False), False
@@ -58,14 +59,22 @@ class Compiled:
         finally:
             self._is_dry = False
 
-    def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-        from torch._inductor.compile_fx import compile_fx
-
+    @contextmanager
+    def _between_pauses(self) -> Iterator[None]:
         self.pause()
         try:
-            compiled: Any = compile_fx(graph, inputs, config_patches={"compile_threads": 1})
+            yield
         finally:
             self.pause()
+
+    def _backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        from torch._inductor.compile_fx import compile_fx
+        from torch._inductor.runtime.benchmarking import benchmarker
+
+        # Inductor times a product of odd sizes while it compiles, to see whether padding it pays.
+        timing = mock.patch.object(benchmarker, "benchmark_gpu", self._between_pauses()(benchmarker.benchmark_gpu))
+        with nullcontext() if self._is_dry else self._between_pauses(), timing:
+            compiled: Any = compile_fx(graph, inputs, config_patches={"compile_threads": 1})
 
         def run(*given: Any) -> Any:
             if self._is_dry:
@@ -78,13 +87,31 @@ class Compiled:
 class Baseline:
     def __init__(self) -> None:
         os.nice(10)
-        use_exact_settings()
 
     def is_healthy(self) -> bool:
         return True
 
     def compile(self, task: Task, shapes: tuple[Shape, ...]) -> None:
         """It may run beside the judge, since its inputs have no memory and nothing is launched on them."""
+        self._timing = Stretches(partial(self._work, task, shapes))
+        self._timing.advance()
+
+    def time(self) -> tuple[Figures, ...] | None:
+        """As a candidate is timed. None until it has ended.
+
+        The first call needs the card to itself, and so does every other one after it. Those between them compile.
+        """
+        return self._timing.advance()
+
+    def _work(self, task: Task, shapes: tuple[Shape, ...]) -> tuple[Figures, ...]:
+        # Each thread has its own gradient mode.
+        use_exact_settings()
+        self._prepare(task, shapes)
+        self._pause()
+        stopwatch = Stopwatch(internals.device_card())
+        return tuple(self._timed(stopwatch, shape) for shape in shapes)
+
+    def _prepare(self, task: Task, shapes: tuple[Shape, ...]) -> None:
         self._problem = problem = Problem(task, "cuda")
         if problem.recipe:
             problem.recipe.weights.clear()
@@ -98,29 +125,14 @@ class Baseline:
             function, args, kwargs = problem.bare_call(inputs)
             if not number:
                 self._compiled = Compiled(function)
+                self._compiled.pause = self._pause
             with problem.running(f"compiling it on shape {shape_name(shape)}"), self._settings:
                 self._compiled.prepare(*args, **kwargs)
-
-        self._timing = Stretches(partial(self._time, shapes))
-
-    def time(self) -> tuple[Figures, ...] | None:
-        """As a candidate is timed. None until it has ended.
-
-        The first call needs the card to itself, and so does every other one after it. Those between them compile
-        what follows a graph break, which only real data can reach.
-        """
-        return self._timing.advance()
 
     def _pause(self) -> None:
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
         self._timing.pause()
-
-    def _time(self, shapes: tuple[Shape, ...]) -> tuple[Figures, ...]:
-        # Each thread has its own gradient mode.
-        use_exact_settings()
-        stopwatch = Stopwatch(internals.device_card())
-        return tuple(self._timed(stopwatch, shape) for shape in shapes)
 
     def _timed(self, stopwatch: Stopwatch, shape: Shape) -> Figures:
         problem, function = self._problem, self._compiled.function

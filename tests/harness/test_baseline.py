@@ -58,6 +58,32 @@ def test_what_follows_a_graph_break_compiles_in_a_stretch_of_its_own(monkeypatch
     assert (found, " ".join(events)) == ([1, 3], "compile run | compile | run")
 
 
+def test_what_inductor_times_while_it_compiles_has_the_card_to_itself(monkeypatch):
+    from torch._inductor.fx_passes.pad_mm import get_do_bench
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    events = []
+
+    def compile_fx(graph, *_, **__):
+        events.append("compile")
+        get_do_bench()(list)
+        events.append("compile")
+        return lambda *inputs: events.append("run") or graph(*inputs)
+
+    def work():
+        compiled.prepare(x)
+        timing.pause()
+        return compiled.function(x).tolist()
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", compile_fx)
+    monkeypatch.setattr(benchmarker, "benchmark_gpu", lambda *_, **__: events.append("time"))
+    compiled, x, timing = Compiled(broken), torch.arange(2.0), Stretches(work)
+    compiled.pause = timing.pause
+    while timing.advance() is None:
+        events.append("|")
+    assert " ".join(events).split(" | ")[1::2] == ["time", "run", "time", "run"]
+
+
 def test_an_error_in_a_stretch_reaches_the_caller():
     work = Stretches(lambda: work.pause() or 1 / 0)
     assert work.advance() is None
@@ -66,9 +92,10 @@ def test_an_error_in_a_stretch_reaches_the_caller():
 
 
 @pytest.mark.gpu
-def test_a_reference_with_a_graph_break_is_timed():
+@pytest.mark.parametrize("first", ["x * 2", "x * 2 + 0 * (x.new_ones(2049, 2051) @ x.new_ones(2051, 2047)).mean()"])
+def test_a_reference_with_a_graph_break_is_timed(first):
     task = load_task(RELU)
-    body = "doubled = x * 2\n    torch._dynamo.graph_break()\n    return torch.relu(doubled) / 2"
+    body = f"doubled = {first}\n    torch._dynamo.graph_break()\n    return torch.relu(doubled) / 2"
 
     async def times():
         with Harness(replace(task, code=edited(task.code, "return torch.relu(x)", body)), "cuda") as harness:
