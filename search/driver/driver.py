@@ -30,6 +30,7 @@ from search.driver.progress import Progress
 from search.evolve import SAMPLERS
 from search.evolve.warm import lessons_in
 from search.extras import require
+from search.moves.contained import contained
 from search.record.folder import RunFolder
 from search.record.summary import Summary
 from search.source.scopes import parse
@@ -197,7 +198,8 @@ class Driver:
         options, task, survey, random = self.options, self.task, self.harness.survey, Random()
         recorder = Recorder(self.folder, task, survey, options.began, survey.operators)
         space = steering.space_for(options, task, survey, self.seed, steering_label(task, survey))
-        sampler = (options.own_sampler or SAMPLERS[options.sampler])(random, options.moves(survey))
+        moves = [contained(move, self.folder.notes.append) for move in options.moves(survey)]
+        sampler = (options.own_sampler or SAMPLERS[options.sampler])(random, moves)
         limits = steering.limits_for(options, task, survey)
         loop = Loop(self.harness, sampler, recorder, options.trials, go_on, space, limits)
         if options.agent:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,8 @@ from harness.workers.wire import HEADER, pack, unpack
 from search import load_trace
 from search.driver.driver import Driver, Options
 from search.loop.fingerprint import fingerprint
+from search.moves import MOVES, Action, Move
+from search.moves.move import Promise
 from search.source.program import Program
 from tests.gallery.case import edited
 from tests.support import RELU, scripted_sampler
@@ -45,6 +48,15 @@ def test_a_fingerprint_can_leave_a_worker_and_keeps_no_analysis():
     gc.collect()
     assert sum(type(at) is Program for at in gc.get_objects()) == before
     assert knobs["BLOCK_K"] == 32 and [kernel for kernel, *_ in pipelines] == ["matmul_kernel"]
+
+
+@pytest.mark.parametrize("part", ["plan", "take"])
+def test_a_fault_in_a_move_is_reported_once_and_the_run_goes_on(tmp_path, monkeypatch, part):
+    faulty = Move("faulty", "", lambda _: [Action("faulty", "relu_kernel")], str.format, weight=1e6, promise=Promise())
+    monkeypatch.setattr("search.moves.MOVES", [*MOVES, replace(faulty, **{part: lambda *_: [][0]})])
+    summary = asyncio.run(Driver(TASK, TASK.seed, Options(tmp_path, trials=4, device="cpu", no_draft=True)).run())
+    assert (summary.verified, summary.trials) == (True, 4)
+    assert ["IndexError" in note for note in summary.notes if "The move faulty" in note] == [True]
 
 
 def test_failures_are_rows_and_the_run_goes_on(tmp_path):
