@@ -15,10 +15,13 @@ from search.export.header import is_confirmed
 from search.loop.leaders import Leaders
 from search.record.folder import RunFolder
 from search.record.summary import Summary
+from search.record.trial import Trial
 
 PARTITION_S = 7.0
 """Sharing a range among the winners takes about this much longer than confirming them."""
 _GATES, _CALLS, _COMPILE_S, _RECOMPILES = 3, 100, 3.0, 3
+# For the comparisons with the seed, which a gate on the judge does not include.
+_BESIDE_A_GATE_S = 0.5
 
 
 class Keeper:
@@ -94,8 +97,14 @@ class Keeper:
 
     def _checks_s(self) -> float:
         firsts, leaders = self._leaders.seeds.values(), self._leaders.best
-        gates_s = [max(at.gate_s, leaders[at.shape].gate_s) for at in firsts]
+        gates_s = [max(self._gate_s(at), self._gate_s(leaders[at.shape])) for at in firsts]
         return _GATES * sum(gates_s) + _CALLS * sum(1e-6 * (at.latency_us or 0) for at in firsts)
+
+    def _gate_s(self, leader: Trial) -> float:
+        """Less its wait for the workers, which are free by then. A model's is mostly loading, which is done again."""
+        gate = self._leaders.gated.get((leader.source, leader.shape))
+        is_whole = self._harness.task.is_model or not self._harness.survey.timed
+        return min(leader.gate_s, _BESIDE_A_GATE_S + gate.seconds) if gate and not is_whole else leader.gate_s
 
     def _compile_s(self) -> float:
         return max((at.compile_s for own in self._leaders.history.values() for at in own[1:][-4:]), default=0)

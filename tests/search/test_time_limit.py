@@ -58,6 +58,25 @@ def test_domains_leave_time_for_the_last_size_to_compile(tmp_path, monkeypatch):
     assert reserves[1] - reserves[0] == pytest.approx(100)
 
 
+def test_no_time_is_kept_for_a_gate_s_wait_for_busy_workers(tmp_path, monkeypatch):
+    reserves = []
+
+    async def finish(keeper, summary, deadline):
+        leaders, harness = keeper._leaders, keeper._harness
+        ((shape, seed),) = leaders.best.items()
+        harness.survey, leaders.best[shape] = replace(harness.survey, timed=True), replace(seed, gate_s=1_000.0)
+        for judged_s in (100, 200):
+            leaders.gated[seed.source, shape] = replace(leaders.gated[seed.source, shape], seconds=judged_s)
+            reserves.append(keeper.expected_s())
+        leaders.gated.clear()
+        reserves.append(keeper.expected_s())
+        return summary
+
+    monkeypatch.setattr(Keeper, "finish", finish)
+    run(tmp_path, trials=1)
+    assert reserves == pytest.approx([300, 600, 3_000], abs=5)
+
+
 def test_the_search_leaves_time_for_the_ending_but_keeps_half(tmp_path, monkeypatch):
     shares = []
 
