@@ -33,7 +33,7 @@ class Simulated:
         self.notes: list[str] = []
         self.parallelism, self.judged = workers * _BUILDERS, list[tuple[float, float]]()
         self._survey, self._builders = survey, asyncio.Semaphore(self.parallelism)
-        self._free_at = [0.0] * workers
+        self.judges, self._free_at = workers, [0.0] * workers
 
     async def start(self, survey: LoadTask) -> Survey:
         return replace(self._survey, timed=True, device="simulated")

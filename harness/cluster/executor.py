@@ -70,6 +70,10 @@ class DaskExecutor:
     def parallelism(self) -> int:
         return sum(member.builders for member in self._members.values()) or 1
 
+    @property
+    def judges(self) -> int:
+        return len(self._members) or 1
+
     async def start(self, survey: LoadTask) -> Survey | Verdict:
         if (ranks := survey.task.gpus) > 1:
             return Verdict(Status.UNSUPPORTED, f"the task needs {ranks} GPUs at once, and a cluster's worker has one")

@@ -17,6 +17,10 @@ class Executor(Protocol):
     def parallelism(self) -> int:
         """How many candidates it can compile at once."""
 
+    @property
+    def judges(self) -> int:
+        """How many trials it can judge at once."""
+
     async def start(self, survey: LoadTask) -> Survey | Verdict: ...
 
     async def warm_up(self, requests: Sequence[Prepare]) -> None:

@@ -69,6 +69,10 @@ class LocalExecutor:
     def parallelism(self) -> int:
         return self._builders.size
 
+    @property
+    def judges(self) -> int:
+        return len(self._judges) or 1
+
     def open(self) -> None:
         """torch takes seconds to import, so the fork servers start before anything waits on them."""
         say_what_is_missing()

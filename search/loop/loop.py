@@ -13,6 +13,7 @@ from search.evolve import Proposal, Sampler
 from search.evolve.openings import Openings
 from search.evolve.sampler import DRAFT, Forward, Impatient, Steerable
 from search.loop.fingerprint import fingerprint
+from search.loop.lanes import Lanes
 from search.loop.leaders import Leaders, with_verdict
 from search.loop.schedule import Schedule
 from search.loop.seen import Seen
@@ -59,7 +60,8 @@ class Loop:
         self.stopping = False
         self._limit, self._go_on = math.inf if trials is None else trials, go_on
         self.openings = Openings()
-        parts = (self.seen, self.leaders, self.schedule, self.openings, sampler)
+        self._pace = Lanes()
+        parts = (self.seen, self.leaders, self.schedule, self.openings, self._pace, sampler)
         recorder.observers += [part.observe for part in parts]
 
     async def attempt(self, proposal: Proposal, propose_s: float = 0.0, said: Exchange | None = None) -> Trial:
@@ -149,7 +151,7 @@ class Loop:
 
     def _lanes(self) -> int:
         """Early on most trials are challengers, and the GPU would idle while their gates compile."""
-        usual = max(2, self.harness.parallelism * 3 // 2)
+        usual = self._pace.count(self.harness.parallelism, self.harness.executor.judges)
         return usual + min(usual, self.leaders.challengers) * self.harness.survey.timed
 
     async def _read(
