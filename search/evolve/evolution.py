@@ -128,7 +128,7 @@ class Evolution:
         weights = {}
         for name, prior in self._priors.items():
             move = self._moves.get(name)
-            if move and not self._promises.is_due(move, shape):
+            if move and move.promise and move.promise.is_last and not self._promises.is_due(move, shape):
                 continue
             if not sizes_only or (move and not move.structural and name != "hint"):
                 # A rewrite does much the same to every tuning of a structure, so each try makes the next less likely.

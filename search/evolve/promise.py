@@ -9,6 +9,7 @@ from contextlib import suppress
 from harness.values.verdict import Launch, Shape
 from search.evolve.population import HOPELESS
 from search.evolve.sampler import Proposal
+from search.ir.kernel import multiplying
 from search.moves import Action, Move, NotApplicable
 from search.moves.move import Promise
 from search.record.trial import Trial
@@ -80,6 +81,7 @@ def share(trial: Trial, promise: Promise, kernel: str = "") -> float:
         own = list(trial.launches) * (len(trial.launches) > 1 and has_short)
     else:
         own = [at for at in trial.launches if kernel in ("", at.kernel)]
+        own = [at for at in own if not promise.products or at.kernel in multiplying(trial.source)]
         own = [at for at in own if not promise.few_programs or (at.programs_per_sm or _FEW_PER_SM) < _FEW_PER_SM]
     return sum(map(_us, own)) / whole if whole else 0.0
 

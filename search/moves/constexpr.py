@@ -9,12 +9,13 @@ kernel reads a tensor made from the constant.
 
 from search.ir.errors import NotApplicable
 from search.ir.kernel import OF_NUMBERS
+from search.moves.move import ON_TUNED_PRODUCTS
 from search.moves.structural import structural
 from search.rewrite.constants import can_be_constexpr
 from search.rewrite.rewrite import Rewrite
 
 
-@structural("constexpr", "make the integer arguments compile-time constants", weight=4)
+@structural("constexpr", "make the integer arguments compile-time constants", weight=4, promise=ON_TUNED_PRODUCTS)
 def CONSTEXPR(edit: Rewrite) -> None:
     kernel, function = edit.kernel, edit.kernel.function
     roots = [*kernel.addressing, *kernel.values("make_block_ptr", "make_tensor_descriptor", "descriptor_load")]

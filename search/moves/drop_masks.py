@@ -11,12 +11,13 @@ from search.ir.index import Bound
 from search.ir.kernel import Kernel
 from search.ir.launch import Launch
 from search.ir.legality import rewritable
+from search.moves.move import ON_TUNED_PRODUCTS
 from search.moves.structural import structural
 from search.rewrite.constants import can_be_constexpr
 from search.rewrite.rewrite import Rewrite
 
 
-@structural("drop_masks", "drop tail masks where the tile divides the size", weight=2)
+@structural("drop_masks", "drop tail masks where the tile divides the size", weight=2, promise=ON_TUNED_PRODUCTS)
 def DROP_MASKS(edit: Rewrite) -> None:
     kernel, index, bounds = edit.kernel, edit.kernel.index, {}
     launches = rewritable(kernel)

@@ -14,13 +14,14 @@ from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
 from search.ir.operations import JOINS, LOADS
 from search.ir.value import Value, closure
+from search.moves.move import ON_TUNED_PRODUCTS
 from search.moves.structural import structural
 from search.rewrite.rewrite import Rewrite
 
 _LARGEST = 2e38
 
 
-@structural("exp2", "use exp2, with the scale folded in", weight=3)
+@structural("exp2", "use exp2, with the scale folded in", weight=3, promise=ON_TUNED_PRODUCTS)
 def EXP2(edit: Rewrite) -> None:
     kernel = edit.kernel
     if not (powers := [value for value in kernel.editable("exp") if not value.data]):

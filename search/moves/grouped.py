@@ -12,13 +12,14 @@ from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
 from search.ir.legality import rewritable
 from search.ir.value import Value
+from search.moves.move import ON_TUNED_PRODUCTS
 from search.moves.structural import structural
 from search.rewrite.rewrite import Rewrite
 
 _GROUP = 8
 
 
-@structural("grouped", "visit the tiles of a 2-D grid in groups", weight=2)
+@structural("grouped", "visit the tiles of a 2-D grid in groups", weight=2, promise=ON_TUNED_PRODUCTS)
 def GROUPED(edit: Rewrite) -> None:
     kernel, function, table = edit.kernel, edit.kernel.function, edit.kernel.table
     if kernel.values("swizzle2d"):

@@ -19,8 +19,16 @@ class Promise:
     """Only on a launch that leaves much of the card idle."""
     short_kernels: bool = False
     """Only where the launches are so short that their latency counts."""
+    products: bool = False
+    """Only in a kernel with a `tl.dot`."""
     after: int = 0
-    """The trials that a shape has first. No rewrite follows such a move, and its parent becomes the fallback."""
+    """The trials that a shape has first."""
+    is_last: bool = False
+    """Whether no rewrite can follow it. Until it is due, it is then not tried by chance either."""
+
+
+ON_TUNED_PRODUCTS = Promise(products=True, after=20)
+"""For a move that takes a few percent off a product, which shows only once its tiles are about right."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from search.ir.function import Loop
 from search.ir.kernel import Kernel
 from search.ir.legality import Accumulation, accumulation
 from search.ir.value import Value
+from search.moves.move import Promise
 from search.moves.structural import structural
 from search.rewrite.rewrite import Rewrite
 
@@ -32,7 +33,7 @@ def lanes_update(edit: Rewrite, name: str, reduction: Value, at: ast.AST) -> str
     return f"{name} += {tile}" if combine == "add" else f"{name} = {edit.tl}.{combine}({name}, {tile})"
 
 
-@structural("vector_accumulator", "move a reduction out of its loop", weight=3)
+@structural("vector_accumulator", "move a reduction out of its loop", weight=3, promise=Promise())
 def VECTOR_ACCUMULATOR(edit: Rewrite) -> None:
     kernel, function, changes = edit.kernel, edit.kernel.function, {}
     for loop in filter(kernel.can_edit, function.loops):

@@ -167,6 +167,16 @@ def test_the_profile_decides_which_structure_is_tried_first():
     )
 
 
+def test_a_tuned_product_gets_the_small_rewrites_and_the_kernel_beside_it_does_not():
+    first = leader("linear, softmax", tuple(Launch(at, latency_us=100) for at in ("linear_kernel", "softmax_kernel")))
+    promises, offered = Promises([MOVE["constexpr"]]), []
+    assert {at.kernel for at in MOVE["constexpr"].actions(first.source)} == {"linear_kernel", "softmax_kernel"}
+    for _ in range(20):
+        promises.observe(first)
+        offered.append([at.action.kernel for at in iter(lambda: promises.next((1,)), None)])
+    assert offered == [[]] * 19 + [["linear_kernel"]]
+
+
 @pytest.mark.parametrize(("count", "is_promised"), [(1, False), (16, True)])
 def test_a_launch_is_short_by_the_time_of_each_repeat(count, is_promised):
     launches = tuple(Launch(name, latency_us=80, count=count) for name in ("linear_kernel", "softmax_kernel"))

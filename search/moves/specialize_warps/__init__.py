@@ -59,7 +59,7 @@ _COVERED = "another choice of overlap and stores covers this one"
     weight=8,
     retune=True,
     prepare=with_one_layout_each,
-    promise=Promise(after=80),
+    promise=Promise(after=80, is_last=True),
 )
 def _SPECIALIZE_WARPS(edit: Rewrite, groups: int, overlap: int, stores: bool) -> None:
     kernel = edit.kernel
