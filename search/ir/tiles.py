@@ -145,11 +145,14 @@ class _Uses:
                 if user.op == "add" and other.op == "carried":
                     yield user, size, True
                 is_count = other.loops or kernel.follows(other, "program_id", "helper")
-                # A count may come from a search through a vector, as when a program looks for its expert.
-                if user.op == "mul" and is_count and (other.shape == () or not kernel.follows(other, "arange")):
+                if user.op == "mul" and is_count and (not kernel.follows(other, "arange") or self._is_offset(user)):
                     for root in _roots(size):
                         self._counts.setdefault(root, []).append(other)
                     yield user, size, bool(other.loops)
+
+    def _is_offset(self, product: Value) -> bool:
+        """Its count may come from a search through a vector, as when a program looks for its expert."""
+        return product.shape == () and product in self._kernel.addressing
 
     def _held(self, test: Value) -> list[Value]:
         """The size of the lanes in a mask such as `tl.arange(0, BLOCK) < N`, which no program or loop moves on."""

@@ -215,11 +215,18 @@ def test_a_covering_tile_says_so_and_is_a_knob_only_as_a_literal(size, is_knob):
     assert f"size = {size}" in with_knobs(shared, {stepped.key: 32})
 
 
-def test_a_tile_whose_number_comes_from_a_search_covers_nothing():
-    search = "(tl.program_id(0) - tl.sum(tl.load(y + tl.arange(0, 4)))) * BLOCK"
-    kernel = edited(SQUARE.partition("@triton.jit\ndef slope")[0], "tl.program_id(0) * BLOCK", search)
+@pytest.mark.parametrize(
+    ("start", "stored", "covers"),
+    [
+        ("(tl.program_id(0) - tl.sum(tl.load(y + tl.arange(0, 4)))) * BLOCK", "value", False),
+        ("tl.program_id(0) * n", "tl.sum(value) * BLOCK", True),
+    ],
+)
+def test_a_sum_times_a_tile_steps_by_it_only_in_an_address(start, stored, covers):
+    kernel = SQUARE.partition("@triton.jit\ndef slope")[0]
+    kernel = edited(kernel, "tl.program_id(0) * BLOCK", start, "value * value", stored)
     source = f"{kernel}def run(x, y, n):\n    square[(triton.cdiv(n, 64) + 4,)](x, y, n, 64)\n"
-    assert [site.covers for site in tiles(source, "square")] == [False]
+    assert [site.covers for site in tiles(source, "square")] == [covers]
 
 
 def test_a_pinned_config_s_tile_covers_too():
