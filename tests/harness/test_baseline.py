@@ -62,7 +62,9 @@ def test_what_inductor_times_while_it_compiles_has_the_card_to_itself(monkeypatc
     from torch._inductor.fx_passes.pad_mm import get_do_bench
     from torch._inductor.runtime.benchmarking import benchmarker
 
-    events = []
+    # Without a GPU, a later trace crashes if the process's first was on a thread that has ended.
+    with torch._subclasses.FakeTensorMode():
+        events = []
 
     def compile_fx(graph, *_, **__):
         events.append("compile")
