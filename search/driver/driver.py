@@ -30,6 +30,7 @@ from search.driver.progress import Progress
 from search.evolve import SAMPLERS
 from search.evolve.warm import lessons_in
 from search.extras import require
+from search.moves import Move
 from search.moves.contained import contained
 from search.record.folder import RunFolder
 from search.record.summary import Summary
@@ -147,7 +148,8 @@ class Driver:
         self.folder.describe(self.task, survey, describing(self.task, self.seed))
         self.folder.write_profile(options.resolved_profile(self.task).dump())
         has_limit = options.trials is not None or options.time is not None
-        loop, planter = self._resumed(go_on=has_limit)
+        moves = [contained(move, self.folder.notes.append) for move in options.moves(survey)]
+        loop, planter = self._resumed(moves, go_on=has_limit)
         self._loop = loop
         self._keeper = keeper = Keeper(self.harness, self.folder, loop.leaders, loop.openings, self.seed)
         self._phase = "judging the seed"
@@ -167,7 +169,7 @@ class Driver:
             # An autotuner would overrule any knob that was set under it.
             is_autotuned = planter.pinned and first.source == planter.seed
             base = replace(first, source=planter.pinned[0]) if is_autotuned else first
-            loop.openings.add(steering.first_candidates(base, loop.space, lessons, options.moves(survey)))
+            loop.openings.add(steering.first_candidates(base, loop.space, lessons, moves))
         self._phase = "searching"
         began = time.monotonic()
         stopped = await self._search(
@@ -186,7 +188,7 @@ class Driver:
             ended = await self._baseline.added_to(ended, deadlines.for_command(options))
         self.summary = ended
 
-    def _resumed(self, go_on: bool) -> tuple["Loop", "Planter"]:
+    def _resumed(self, moves: list[Move], go_on: bool) -> tuple["Loop", "Planter"]:
         from search.agent.ledger import Ledger
         from search.agent.prompt import Briefing
         from search.agent.proposer import Proposer
@@ -198,7 +200,6 @@ class Driver:
         options, task, survey, random = self.options, self.task, self.harness.survey, Random()
         recorder = Recorder(self.folder, task, survey, options.began, survey.operators)
         space = steering.space_for(options, task, survey, self.seed, steering_label(task, survey))
-        moves = [contained(move, self.folder.notes.append) for move in options.moves(survey)]
         sampler = (options.own_sampler or SAMPLERS[options.sampler])(random, moves)
         limits = steering.limits_for(options, task, survey)
         loop = Loop(self.harness, sampler, recorder, options.trials, go_on, space, limits)
