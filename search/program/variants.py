@@ -43,12 +43,15 @@ class Variant:
 
     def timed(self, is_interpreted: bool) -> tuple[Shape, ...]:
         """Where most of the time went, and then sizes far from those."""
+        if is_interpreted:
+            # Its clock reads the machine's load, and the largest launch shows faults that a few programs hide.
+            return self.shapes[-1:]
         chosen: dict[Shape, int] = {}
         for _, shape, sizes in sorted(zip(self.seconds, self.shapes, self.sizes, strict=True), reverse=True):
             size = max(math.prod(sizes), 1)
             if all(max(size, other) > _APART * min(size, other) for other in chosen.values()):
                 chosen[shape] = size
-        return tuple(chosen)[: 1 if is_interpreted else _MOST_TIMED]
+        return tuple(chosen)[:_MOST_TIMED]
 
 
 def read_records(folder: Path) -> tuple[list[Variant], list[Tally]]:

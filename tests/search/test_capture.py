@@ -12,6 +12,7 @@ from harness.workers.environment import has_cuda_driver
 from search.driver.options import Options
 from search.program import tuning
 from search.program.folder import kernels_in, task_of
+from search.program.variants import Variant
 from search.record.summary import Summary
 from search.sites.sites import sites
 from tests.capturing import capture_oddities, capture_steps, command
@@ -113,6 +114,16 @@ def test_indices_are_real_and_an_output_starts_unwritten(oddities):
         ("total, (rows[:, None] < M)", "total, (rows[:, None] < M - 1)"),
     )
     assert [at.status for at in found] == ["ok", "ok", "wrong", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "on_a_card"), [((9, 2, 1), [20, 70]), ((1, 9, 2), [30]), ((1, 2, 9), [70, 20])], ids=str
+)
+def test_the_clock_chooses_the_timed_launches_only_on_a_card(seconds, on_a_card):
+    samples = tuple({"operands": [{"shape": [rows]}]} for rows in (20, 30, 70))
+    variant = Variant(samples, seconds, launches=3)
+    assert variant.timed(is_interpreted=False) == tuple((rows,) for rows in on_a_card)
+    assert variant.timed(is_interpreted=True) == ((70,),)
 
 
 @pytest.mark.internals
