@@ -1,6 +1,7 @@
 """Asks Inductor for drafts in each style that suits the task, and offers them to the search."""
 
 import asyncio
+from collections.abc import Callable
 
 from harness import Verdict
 from harness.source.outline import Outline
@@ -26,7 +27,7 @@ class Drafts:
 
     def __init__(self, loop: Loop, planter: Planter) -> None:
         self.note = ""
-        """Why there is none."""
+        """Why there is none, or what went wrong in one."""
         self.rows_wanted = 0
         self._loop, self._planter, self._harness = loop, planter, loop.harness
         survey = loop.harness.survey
@@ -94,13 +95,21 @@ class Drafts:
             if isinstance(draft, Verdict):
                 return draft.reason * (not is_written)
             for number, written in enumerate(frames.in_place_of(seed, entry, draft)):
-                plain = await harness.aside(with_sizes_compiled_in, written)
-                split = await harness.aside(on_tensor_cores, plain) if has_exact_products else plain
+                plain = await self._prepared(with_sizes_compiled_in, written)
+                split = await self._prepared(on_tensor_cores, plain) if has_exact_products else plain
                 for source in dict.fromkeys([split] if number else [split, plain]):
                     for shape in (at for at in left if at in draft.shapes):
                         self._written.put_nowait(Proposal(source, shape, DRAFT, generation=1))
             left, is_written = [at for at in left if at not in draft.shapes], True
         return ""
+
+    async def _prepared(self, step: Callable[[str], str], source: str) -> str:
+        """A draft is whole without the step, so a fault in its move must not end the search."""
+        try:
+            return await self._harness.aside(step, source)
+        except Exception as error:
+            self.note = f"A move failed on a draft, which was tried without it: {error!r}."
+            return source
 
 
 def with_sizes_compiled_in(source: str) -> str:

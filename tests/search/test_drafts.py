@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 import torch
@@ -14,9 +15,10 @@ import torch
 import khone
 from harness import Status, Verdict, load_task
 from harness.values.card import typical_card
-from harness.values.draft import Holdings, Style
+from harness.values.draft import Draft, Holdings, Style
 from search.draft.drafts import Drafts
 from search.loop.schedule import Schedule
+from search.moves.constexpr import CONSTEXPR
 from tests import support
 from tests.drafting import BLOCK, DEVICES
 from tests.programs import PROGRAMS, SOFTMAX, SWISH
@@ -135,6 +137,35 @@ def drafts_at_once(throughput, workers):
 
     asyncio.run(write())
     return max(most)
+
+
+def test_a_draft_is_offered_as_it_is_if_a_move_fails_on_it(monkeypatch):
+    shapes, offered, seed = [(8, 8)], [], "def run(x):\n    return x\n"
+    survey = SimpleNamespace(timed_shapes=shapes, work=dict.fromkeys(shapes, 1), operators=[])
+    monkeypatch.setattr("search.draft.drafts.CONSTEXPR", replace(CONSTEXPR, plan=lambda _: [][0]))
+    harness = SimpleNamespace(
+        task=load_task("rmsnorm"),
+        survey=survey,
+        parallelism=2,
+        holdings=AsyncMock(return_value=Holdings()),
+        draft=AsyncMock(return_value=Draft((), ("def drafted(x):\n    return x",), "drafted(x)", tuple(shapes))),
+        aside=AsyncMock(side_effect=lambda step, source: step(source)),
+    )
+    loop = SimpleNamespace(
+        harness=harness,
+        recorder=SimpleNamespace(observers=[]),
+        leaders=SimpleNamespace(best={}),
+        offer=AsyncMock(side_effect=offered.append),
+    )
+
+    async def notes():
+        drafts = Drafts(loop, SimpleNamespace(seed=seed, pinned=[], is_fitted=AsyncMock()))
+        drafts.begin()
+        await drafts.run()
+        return drafts.note
+
+    assert "IndexError" in asyncio.run(notes())
+    assert ["return drafted(x)" in at.source for at in offered] == [True]
 
 
 def test_a_shape_at_the_memorys_limit_gets_no_draft():
