@@ -1,23 +1,22 @@
 """One command's worth of a run: open the folder, resume, search until told to stop, and leave the results."""
 
 import asyncio
-import signal
 import socket
-import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from harness import DiskFull, Harness, Status, Task, Verdict
 from harness.client.admission import advise
 from harness.client.solutions import describing, is_json, opened
 from harness.source.outline import Outline
 from harness.source.text import inspect_source
+from harness.values.draft import Style
 from harness.workers.executor import Executor
 from harness.workers.local import LocalExecutor
 from search.domains.keeper import Keeper
@@ -25,6 +24,7 @@ from search.domains.recorded import over_workloads
 from search.draft import frames
 from search.driver import deadlines, steering
 from search.driver.baseline import Baseline
+from search.driver.interrupts import in_background, on_stop_signals
 from search.driver.options import Options
 from search.driver.progress import Progress
 from search.evolve import SAMPLERS
@@ -46,14 +46,14 @@ if TYPE_CHECKING:
 
 __all__ = ["Driver", "Options", "Progress"]
 
-T = TypeVar("T")
-
 _FLUSH_S = 0.25
 _STORAGE_PATIENCE_S = 300
+_OF_ONE_DRAFT = (Status.WRONG, Status.REJECTED, Status.COMPILE_ERROR, Status.OUT_OF_RESOURCES, Status.CRASH)
 
 
 class Driver:
     def __init__(self, task: Task, seed: str, options: Options, show: Callable[[Progress], None] | None = None) -> None:
+        self._afresh = partial(Driver, task, seed, options, show)
         found = opened(task, seed)
         self._foreign = found if isinstance(found, Verdict) else None
         options = replace(options, origin=None) if task.published and is_json(seed) else options
@@ -73,16 +73,28 @@ class Driver:
         self._drafts: Drafts | None = None
         self._baseline: Baseline | None = None
         self._awaits_draft = False
+        self._styles: Sequence[Style] = ()
+        """Those in which the seed can still be drafted, until one has passed."""
 
     async def run(self, on_signals: bool = True) -> Summary:
         """With `on_signals`, SIGINT and SIGTERM end it early, with everything written."""
+        summary = await self._attempt(on_signals)
+        if not (self._styles and summary.trials and summary.status in _OF_ONE_DRAFT):
+            return summary
+        other = self._afresh()
+        other._styles = self._styles
+        other.folder.notes.append(f"Inductor drafted again in another style, since {summary.reason.rstrip('.')}.")
+        again = await other.run(on_signals)
+        return summary if again.stopped == "failed" and not again.trials else again
+
+    async def _attempt(self, on_signals: bool) -> Summary:
         with self.folder:
             if refused := self._take_seed():
                 return self._failed(refused, "the seed")
             with self.harness:
                 work = asyncio.create_task(self._work())
                 if on_signals:
-                    _on_signals(work.cancel)
+                    on_stop_signals(partial(self._interrupt, work))
                 try:
                     while not work.done():
                         self._publish()
@@ -102,6 +114,11 @@ class Driver:
                 raise error
             return self._close()
 
+    def _interrupt(self, work: asyncio.Task[None]) -> None:
+        """The work may be over already, and then no other attempt must follow."""
+        self._styles = ()
+        work.cancel()
+
     def _take_seed(self) -> Verdict | None:
         """Unless Inductor has to write it, which needs the workers."""
         if self._foreign:
@@ -116,7 +133,8 @@ class Driver:
         from search.draft.seeds import drafted_seed
 
         self._phase = "drafting a kernel with Inductor"
-        if isinstance(seed := await drafted_seed(self.harness, self.seed, self.folder.earlier_seed()), Verdict):
+        seed, self._styles = await drafted_seed(self.harness, self.seed, self.folder.earlier_seed(), self._styles)
+        if isinstance(seed, Verdict):
             return seed
         self.folder.require_same_inputs(self.task, seed)
         self.seed, self._awaits_draft, self.options = seed, False, replace(self.options, origin=None)
@@ -133,7 +151,7 @@ class Driver:
             if self.options.storage:
                 from search.record.mirror import Mirror
 
-                self._mirror = await _in_background(Mirror, self.options.storage)
+                self._mirror = await in_background(Mirror, self.options.storage)
             broken = await starting
         finally:
             starting.cancel()
@@ -162,6 +180,7 @@ class Driver:
         if failed:
             self.summary = self._failed(failed, "the seed")
             return
+        self._styles = ()
         if is_searching and survey.timed and survey.operators and self.task.gpus == 1:
             self._baseline = Baseline(self.harness)
         await keeper.begin(planter.configs)
@@ -307,25 +326,3 @@ def _executor(options: Options) -> Executor:
     return DaskExecutor(
         options.cluster, options.device, f"{socket.gethostname()} {options.out.resolve()}", options.profile.env
     )
-
-
-async def _in_background(function: Callable[[str], T], argument: str) -> T:
-    """Unlike with `asyncio.to_thread`, Ctrl-C need not wait for it."""
-    result: Future[T] = Future()
-
-    def work() -> None:
-        result.set_running_or_notify_cancel()
-        try:
-            result.set_result(function(argument))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wrap_future(result)
-
-
-def _on_signals(handler: Callable[[], object]) -> None:
-    """Until the event loop closes."""
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, handler)

@@ -21,7 +21,7 @@ from search.loop.schedule import Schedule
 from search.moves.constexpr import CONSTEXPR
 from tests import support
 from tests.drafting import BLOCK, DEVICES
-from tests.programs import PROGRAMS, SOFTMAX, SWISH
+from tests.programs import PROGRAMS, SOFTMAX, SWISH, Program
 
 WANTS_DRAFTS = True
 BY_UNFOLDING = (
@@ -91,6 +91,18 @@ def test_a_draft_joins_the_users_kernel_and_the_export_keeps_the_users_module(tm
     best = (tmp_path / "run/best.py").read_text()
     assert "from Inductor's draft of the reference" in best.partition("\n\n")[0] and SOFTMAX.strip() in best
     assert (summary["shapes"][0]["compiled"] is not None) == (device == "cuda")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_first_draft_that_fails_the_gate_makes_way_for_another_style(tmp_path, device):
+    # Beside cuBLAS, the draft's one kernel zeroes what is zero already, so it counts as idle.
+    problem = Program("(x @ x).triu()", "", "", (16, 16), "pass").problem.replace("(16, 16)", "(16, 16).triu()")
+    first, resumed = (run(tmp_path, SimpleNamespace(problem=problem), device, "--trials", count) for count in (1, 2))
+    assert (first["verified"], resumed["verified"], resumed["trials"]) == (True, True, 2)
+    assert any("another style" in note and "launches are skipped" in note for note in first["notes"])
+    assert "tl.dot" in (tmp_path / "run/seed.py").read_text()
+    failed = [khone.load_trace(at)["status"].to_pylist() for at in (tmp_path / "run").glob("failed-*")]
+    assert failed == [["rejected"]]
 
 
 @pytest.mark.slow
