@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from harness.draft.pooling import by_axes
 from harness.draft.products import styled_addmm, styled_product
 from harness.draft.transposed import in_phases, is_ordinary_in_phases
 from harness.values.draft import Style
@@ -41,7 +42,9 @@ def decompositions(style: Style, may_mix: bool) -> dict[Any, Callable[..., Any]]
         torch.library.register_fake(f"khone::{name}", fake)
     vars(torch.nn.functional)["scaled_dot_product_attention"] = torch.ops.khone.attention if may_mix else _attention
     products = {at: partial(styled_product, style) for at in (aten.mm.default, aten.bmm.default)}
+    poolings = {aten.avg_pool2d.default: 2, aten.avg_pool3d.default: 3} if style.templates else {}
     return products | {
+        **{at: partial(by_axes, at, sides) for at, sides in poolings.items()},
         aten.addmm.default: partial(styled_addmm, style),
         aten.convolution.default: partial(_convolution, style),
     }

@@ -10,6 +10,7 @@ from harness.values.precision import Precision, allows_tf32
 
 _CONVOLUTION = re.compile(r"conv(olution|_transpose|\dd)")
 _PRODUCT = re.compile(r"mm$|matmul|linear|einsum|attention")
+_POOLING = re.compile(r"avg_pool[23]d")
 _NARROW = {Precision.FLOAT16: "float16", Precision.BFLOAT16: "bfloat16"}
 
 
@@ -23,11 +24,13 @@ def styles(harness: Harness) -> Iterator[Style]:
     # The CPU has no product of 16-bit operands with float32 sums.
     for precise in dict.fromkeys([replace(plain, narrow=narrow * survey.timed), plain] if task.may_mix else ()):
         yield from [precise, replace(precise, channels_last=True)][: 1 + convolves]
-    if multiplies or convolves or not task.may_mix:
-        yield replace(plain, templates=multiplies or convolves, narrow=narrow)
+    has_library_work = multiplies or convolves or any(map(_POOLING.match, names))
+    if has_library_work or not task.may_mix:
+        yield replace(plain, templates=has_library_work, narrow=narrow)
 
 
 def seed_styles(harness: Harness) -> Iterator[Style]:
     """A problem's convolutions are TF32, as cuDNN's are by default, so a first kernel in their place may be."""
-    is_cudnns = harness.task.is_model and not any(_PRODUCT.search(name) for name, _, _ in harness.survey.operators)
+    names = [name for name, _, _ in harness.survey.operators]
+    is_cudnns = harness.task.is_model and any(map(_CONVOLUTION.search, names)) and not any(map(_PRODUCT.search, names))
     return (replace(at, tf32=at.templates and is_cudnns) for at in styles(harness) if not at.channels_last)

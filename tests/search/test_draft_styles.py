@@ -112,6 +112,12 @@ def test_a_transposed_convolution_gets_a_template_if_its_stride_divides_its_filt
     assert (found.objection, has) == ("", (is_template, not is_template))
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_average_over_large_windows_that_overlap_is_written_in_triton(device):
+    found = judged("self.layer(x)", (3, 2, 6, 5, 7), "nn.AvgPool3d(3, 2, 1)", TEMPLATES, device)
+    assert (found.objection, "aten" in found.source) == ("", False)
+
+
 @pytest.mark.slow
 def test_short_rows_share_a_program():
     found = judged("x.softmax(-1)", (2048, 16), "None", Style())
