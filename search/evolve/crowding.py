@@ -15,7 +15,7 @@ class Crowding:
     def __init__(self, launch: Launch, sites: Sequence[Site]) -> None:
         """`sites` are those of the file that this launch may get, whether or not they can change."""
         own = [at for at in sites if at.kernel == launch.kernel and at.kind in ("tile", "num_warps")]
-        self.name = launch.kernel
+        self.name, self._breadth = launch.kernel, max((at.breadth for at in own), default=1)
         self._sites = [(at, launch.constants.get(at.name) or TRITON_DEFAULTS.get(at.kind)) for at in own]
 
     def strain(self, setting: Mapping[str, Value]) -> float:
@@ -24,5 +24,5 @@ class Crowding:
         warps = sizes.pop("num_warps", TRITON_DEFAULTS["num_warps"])
         if not (sizes and all(sizes.values())):
             return 0.0
-        each = math.prod(sorted(int(at or 1) for at in sizes.values())[-2:]) / (32 * int(warps or 1))
+        each = self._breadth * math.prod(sorted(int(at or 1) for at in sizes.values())[-2:]) / (32 * int(warps or 1))
         return _PER_FACTOR * math.log(max(_FEW / each, each / _MANY, 1))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from search.ir.kernel import Kernel
-from search.ir.operations import SYMBOLS
+from search.ir.operations import LOADS, SYMBOLS
 from search.ir.value import Value, closure
 
 Root = ast.arg | ast.Name | ast.Constant
@@ -31,6 +31,8 @@ class Tile:
     """Those of the grid whose program id steps by it."""
     extents: frozenset[str] = frozenset()
     """The parameters that it divides, or that a mask holds its lanes against."""
+    widths: frozenset[str] = frozenset()
+    """The parameters that the kernel rounds up to a power of two, for the other side of a tile that it loads."""
 
 
 def tiles(kernel: Kernel) -> list[Tile]:
@@ -42,8 +44,8 @@ def tiles(kernel: Kernel) -> list[Tile]:
             name = root.arg if isinstance(root, ast.arg) else getattr(root, "id", "tile")
             covers = size not in uses.steps or size in uses.held_to_a_size
             needs_grid = size in uses.steps and not uses.steps[size]
-            axes, extents = uses.axes(size), uses.extents(size)
-            found.append(Tile(root, name, covers, needs_grid, size in uses.last_axes, copies, axes, extents))
+            around = uses.axes(size), uses.extents(size), uses.widths(size)
+            found.append(Tile(root, name, covers, needs_grid, size in uses.last_axes, copies, *around))
     return sorted(found, key=lambda tile: (not isinstance(tile.root, ast.arg), tile.root.lineno, tile.root.col_offset))
 
 
@@ -106,6 +108,11 @@ class _Uses:
         limits += [at.inputs[0] for at in function.written("cdiv", "floordiv") if _roots(at.inputs[1]) == [size]]
         roots = (root for limit in limits for root in _roots(limit))
         return frozenset(at.data.name for at in roots if at.op == "parameter" and at not in self.sizes)
+
+    def widths(self, size: Value) -> frozenset[str]:
+        shapes = (at.shape for at in self._kernel.values(*LOADS) if at.shape and size in at.shape)
+        rounded = (side.plain.inputs[0] for shape in shapes for side in shape if side.plain.op == "next_power_of_2")
+        return frozenset(at.data.name for at in rounded if at.op == "parameter")
 
     def places(self, size: Value) -> Sequence[Root]:
         """Where a size is first named. For a literal: every place where it stands for the tile."""

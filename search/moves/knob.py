@@ -89,13 +89,16 @@ def _is_several(source: str, site: Site) -> bool:
 def _loads(source: str, changes: Mapping[str, Value]) -> dict[str, float]:
     tiles: dict[str, dict[str, int]] = {}
     warps: dict[str, int] = {}
+    breadths: dict[str, int] = {}
     for site in sites(source):
         value = changes.get(site.key) or effective(site)
         if site.kind == "tile":
             tiles.setdefault(site.kernel, {})[site.name] = int(value or 1)
+            breadths[site.kernel] = max(site.breadth, breadths.get(site.kernel, 1))
         elif site.kind == "num_warps":
             warps[site.kernel] = int(value or 1)
-    return {k: math.prod(sorted(sizes.values())[-2:]) / (32 * warps.get(k, 4)) for k, sizes in tiles.items()}
+    elements = {kernel: breadths[kernel] * math.prod(sorted(sizes.values())[-2:]) for kernel, sizes in tiles.items()}
+    return {kernel: count / (32 * warps.get(kernel, 4)) for kernel, count in elements.items()}
 
 
 def _step(kind: Kind, of_kind: Tunable) -> Iterator[dict[str, Value]]:

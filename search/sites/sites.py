@@ -1,6 +1,7 @@
 """A site is one place where a file can be tuned: its value now, the values it can take, and how to write one."""
 
 import ast
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -50,6 +51,8 @@ class Site:
     """Whether the tile must cover an axis. A smaller one is then right for fewer sizes than the author's was."""
     is_tied: bool = False
     """Whether the file chooses this tile, but more than the grid depends on it."""
+    breadth: int = 1
+    """The tile's size along the sides that the kernel computes, which have no site. 1 where that is not known."""
 
 
 @lru_cache(maxsize=256)
@@ -105,7 +108,7 @@ class _Finder:
             if launches or kernel not in helpers:
                 found = self.sharing.tiles(kernel)
                 for tile in found:
-                    yield from self._tile_sites(kernel, launches, tile, len(found))
+                    yield from self._tile_sites(kernel, launches, tile, len(found) + len(tile.widths))
             if launches and program.is_gluon(kernel):
                 yield from self._block_sites(kernel, launches)
             for option in OPTIONS:
@@ -123,7 +126,7 @@ class _Finder:
         program, sharing = self.program, self.sharing
         given = [size for launch in launches or (None,) for size in sharing.sizes(kernel, launch, tile)]
         blank = Site(tile.name, None, kernel.name, tile.root.lineno, "tile", (), lambda value: [], covers=tile.covers)
-        blank = replace(blank, last_axis=tile.last_axis, is_side=axes > 1)
+        blank = replace(blank, last_axis=tile.last_axis, is_side=axes > 1, breadth=self._breadth(launches, tile))
         if not given:
             # A decorator or a caller in another file gives it. Pinning an autotuner brings the value into this one.
             yield blank
@@ -154,6 +157,13 @@ class _Finder:
             sizes, grid = sharing.sizes(kernel, launch, tile), sharing.own_grid(launch, tile)
             write = None if grid is None else partial(self._at_launch, launch, tile.name, grid)
             yield replace(site(sharing.origins(launch, tile), sizes, write, tile.covers), line=launch.call.lineno)
+
+    def _breadth(self, launches: list[LaunchCall], tile: Tile) -> int:
+        def width(name: str) -> int:
+            given = (self.program.constant(at) for launch in launches for at in self.sharing.given(launch, name))
+            return 1 << (max([1, *filter(None, given)]) - 1).bit_length()
+
+        return math.prod(map(width, tile.widths))
 
     def _block_sites(self, kernel: ast.FunctionDef, launches: list[LaunchCall]) -> Iterator[Site]:
         """A Gluon kernel often reads its tiles off the descriptors that the host has made. Only a name ties them."""

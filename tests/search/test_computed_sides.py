@@ -1,0 +1,50 @@
+"""The knobs of a tile whose width the kernel computes, as in a drafted reduction over whole rows."""
+
+from harness.values.verdict import Launch
+from search.evolve.crowding import Crowding
+from search.moves.knob import fits, neighbours
+from search.sites.sites import knob_values, sites, sites_by_key
+from search.spaces.priors import Prior
+from search.spaces.space import Space
+
+SUMS = """\
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def sums(x_ptr, y_ptr, n, width: tl.constexpr, ROWS: tl.constexpr):
+    WIDTH: tl.constexpr = triton.next_power_of_2(width)
+    rows, columns = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)
+    x = tl.load(x_ptr + rows[:, None] * width + columns[None, :], (rows[:, None] < n) & (columns[None, :] < width), 0)
+    tl.store(y_ptr + rows, tl.sum(x, 1), rows < n)
+
+
+def run(x, y, n):
+    sums[lambda meta: (triton.cdiv(n, meta["ROWS"]),)](x, y, n, 500, ROWS=1)
+"""
+
+
+def test_a_few_rows_may_share_a_program():
+    assert neighbours(sites_by_key(SUMS)["ROWS"]) == [2, 4]
+
+
+def test_the_width_counts_against_the_registers():
+    assert [fits(SUMS, {"ROWS": rows}) for rows in (32, 64)] == [True, False]
+
+
+def test_a_prior_counts_the_items_of_all_rows():
+    (opening,) = Space(priors=[Prior(num_warps=8, tile=4096)]).openings(SUMS)
+    assert knob_values(opening)["ROWS"] == 8
+
+
+def test_the_forecast_counts_the_elements_of_all_rows():
+    model = Crowding(Launch("sums"), sites(SUMS))
+    assert [model.strain({"ROWS": rows}) > 0 for rows in (1, 2, 16, 32)] == [True, False, False, True]
+
+
+def test_a_vector_beside_the_tile_is_no_side_of_it():
+    beside = SUMS[SUMS.index("    x = tl.load") : SUMS.index("    tl.store")]
+    source = SUMS.replace(beside, "    x = tl.load(x_ptr + rows, rows < n) * tl.sum(tl.load(x_ptr + columns))\n")
+    source = source.replace("tl.sum(x, 1)", "x")
+    assert fits(source, {"ROWS": 4096}) and not sites_by_key(source)["ROWS"].is_side
