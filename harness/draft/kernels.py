@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from harness.draft.errors import NoDraft
 from harness.draft.folding import tidy
 from harness.draft.knobs import first_configs
-from harness.draft.trees import Namer, assigned, callee, expression, reads, rename, rewritten, substituted, writes
+from harness.draft.trees import (
+    Namer,
+    assigned,
+    callee,
+    expression,
+    reads,
+    rename,
+    rewritten,
+    statement,
+    substituted,
+    writes,
+)
 
 _GRIDS = {
     "Grid1D": "cdiv(xnumel, XBLOCK),",
@@ -27,7 +38,9 @@ _TEMPLATE_GRIDS = (
 )
 _TILES = ("BLOCK_M", "BLOCK_N", "BLOCK_K")
 _LARGEST_TILE, _SMALLEST_TILE, _ROW_BYTES = 128, 16, 128
+_DEEPEST_TUNED = 256
 _POINTER = re.compile(r"(in_|out_|in_out_)ptr\d+|arg_\w+")
+_STORE = re.compile(r"tl\.(store|atomic_)")
 _IN_TRITON = {"tl_math": "tl", "triton_helpers.math": "tl"}
 
 
@@ -56,6 +69,8 @@ def plain_kernel(source: str, name: str, arguments: Sequence[ast.expr], retiles:
         grid, config = _open_template(node, parameters)
         config |= {key: ast.literal_eval(settings[key]) for key in ("num_warps", "num_stages")}
         configs = [_retiled(node, config, types[parameters[0]]) if retiles and grid else config]
+        if grid:
+            _assert_even_depth(node)
     elif kind in _GRIDS:
         grid, knobs = _axes(_GRIDS[kind]), [*(at.arg for at in node.args.args), "num_warps"]
         configs = [{key: at[key] for key in knobs if key in at} for at in first_configs(node, decorator)]
@@ -71,9 +86,7 @@ def plain_kernel(source: str, name: str, arguments: Sequence[ast.expr], retiles:
 def computes(kernel: ast.FunctionDef) -> bool:
     """Whether it stores anything but what it has loaded."""
     loaded = {at[0] for at in map(assigned, ast.walk(kernel)) if at and callee(_uncast(at[1])) == "tl.load"}
-    stored = [
-        at.args[1] for at in ast.walk(kernel) if isinstance(at, ast.Call) and re.match(r"tl\.(st|at)", callee(at))
-    ]
+    stored = [at.args[1] for at in ast.walk(kernel) if isinstance(at, ast.Call) and _STORE.match(callee(at))]
     return any(ast.unparse(_uncast(value)) not in loaded for value in stored)
 
 
@@ -144,9 +157,20 @@ def _open_template(node: ast.FunctionDef, parameters: list[str]) -> tuple[list[a
     return [substituted(axis, values) for axis in grid], tiles
 
 
+def _numbers(node: ast.FunctionDef) -> dict[str, object]:
+    return {at[0]: at[1].value for at in map(assigned, node.body) if at and isinstance(at[1], ast.Constant)}
+
+
+def _assert_even_depth(node: ast.FunctionDef) -> None:
+    """Where its first tile divides K, a template loads without masks. The knobs keep to what a kernel asserts."""
+    numbers = _numbers(node)
+    if numbers.get("EVEN_K") and isinstance(depth := numbers.get("K"), int) and depth % _DEEPEST_TUNED:
+        node.body.insert(0, statement(f"tl.static_assert({depth} % BLOCK_K == 0)"))
+
+
 def _retiled(node: ast.FunctionDef, config: dict[str, int], pointer_type: str) -> dict[str, int]:
     """Inductor would time dozens. This is the usual first guess, cut down to the sizes that are fixed."""
-    numbers = {at[0]: at[1].value for at in map(assigned, node.body) if at and isinstance(at[1], ast.Constant)}
+    numbers = _numbers(node)
 
     def side(most: int, *names: str) -> int:
         size = next((at for name in names if isinstance(at := numbers.get(name), int)), most)

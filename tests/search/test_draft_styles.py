@@ -11,6 +11,7 @@ from harness.values.build import Build
 from harness.values.draft import Holdings, Style
 from harness.values.precision import Precision
 from search.draft import frames
+from search.moves.knob import fits
 from tests.drafting import DEVICES
 from tests.programs import SOFTMAX, Program
 
@@ -88,6 +89,12 @@ def test_a_padded_product_keeps_its_factors(device):
     product = "torch.addmm(self.layer.bias, x, self.layer.weight.T, beta=0.5, alpha=3).tanh()"
     found = judged(product, (520, 37), "nn.Linear(37, 515)", TF32_TEMPLATES, device)
     assert (found.objection, "torch.empty(515, 48," in found.source) == ("", True)
+
+
+@pytest.mark.slow
+def test_a_template_without_masks_along_k_gets_only_tiles_that_divide_it():
+    found = judged("self.layer(x).tanh()", (21, 96), "nn.Linear(96, 48)", TEMPLATES)
+    assert (found.objection, [fits(found.source, {"BLOCK_K": at}) for at in (16, 32, 64)]) == ("", [True, True, False])
 
 
 @pytest.mark.parametrize("device", DEVICES)
