@@ -79,7 +79,7 @@ class Driver:
     async def run(self, on_signals: bool = True) -> Summary:
         """With `on_signals`, SIGINT and SIGTERM end it early, with everything written."""
         summary = await self._attempt(on_signals)
-        if not (self._styles and summary.trials and summary.status in _OF_ONE_DRAFT):
+        if not (self._styles and summary.status in _OF_ONE_DRAFT):
             return summary
         other = self._afresh()
         other._styles = self._styles

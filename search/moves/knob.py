@@ -9,7 +9,7 @@ Warps, stages and hints never change a result. A tile size does where the tile m
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from search.ir.errors import NotApplicable
@@ -86,19 +86,20 @@ def _is_several(source: str, site: Site) -> bool:
     return sum((at.kernel, at.name) == (site.kernel, site.name) for at in sites(source)) > 1
 
 
+def elements_per_thread(values: Sequence[tuple[Site, Value]]) -> float:
+    """Of a kernel's largest tile, where its sites have these values. A size that is not known counts as 1."""
+    sizes = {site.name: int(value or 1) for site, value in values if site.kind == "tile"}
+    warps = [int(value or 1) for site, value in values if site.kind == "num_warps"] or [TRITON_DEFAULTS["num_warps"]]
+    breadth = max(site.breadth for site, _ in values)
+    return breadth * math.prod(sorted(sizes.values())[-2:]) / (32 * warps[-1])
+
+
 def _loads(source: str, changes: Mapping[str, Value]) -> dict[str, float]:
-    tiles: dict[str, dict[str, int]] = {}
-    warps: dict[str, int] = {}
-    breadths: dict[str, int] = {}
+    kernels: dict[str, list[tuple[Site, Value]]] = {at.kernel: [] for at in sites(source) if at.kind == "tile"}
     for site in sites(source):
-        value = changes.get(site.key) or effective(site)
-        if site.kind == "tile":
-            tiles.setdefault(site.kernel, {})[site.name] = int(value or 1)
-            breadths[site.kernel] = max(site.breadth, breadths.get(site.kernel, 1))
-        elif site.kind == "num_warps":
-            warps[site.kernel] = int(value or 1)
-    elements = {kernel: breadths[kernel] * math.prod(sorted(sizes.values())[-2:]) for kernel, sizes in tiles.items()}
-    return {kernel: count / (32 * warps.get(kernel, 4)) for kernel, count in elements.items()}
+        if site.kernel in kernels and site.kind in ("tile", "num_warps"):
+            kernels[site.kernel].append((site, changes.get(site.key) or effective(site)))
+    return {kernel: elements_per_thread(values) for kernel, values in kernels.items()}
 
 
 def _step(kind: Kind, of_kind: Tunable) -> Iterator[dict[str, Value]]:
