@@ -1,11 +1,12 @@
 """What the driver and the workers tell each other about drafts: Triton files that Inductor writes from a reference."""
 
+import ast
 from dataclasses import dataclass, field
 
 from harness.values.verdict import Shape
 
 MARK = "Drafted by Inductor"
-"""Begins the docstring of a draft's host function, and so stays in all that descends from one."""
+"""Begins the docstring of a draft's host function. Moves keep that function, so it is in all that descends from one."""
 PARTIAL_MARK = f"{MARK} for some sizes alone"
 """That of a draft which does not take the task's check shapes, and so has to be checked at its timed one."""
 
@@ -56,6 +57,10 @@ class Draft:
 def is_draft(source: str) -> bool:
     """Or a descendant of one."""
     return f'"""{MARK}' in source
+
+
+def is_draft_host(function: ast.FunctionDef) -> bool:
+    return (ast.get_docstring(function) or "").startswith(MARK)
 
 
 def is_partial_draft(source: str) -> bool:

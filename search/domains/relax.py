@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
-from harness.values.draft import MARK
+from harness.values.draft import is_draft_host
 from harness.values.probe import Trace
 from harness.values.verdict import Shape
 from search.domains.examiner import variants
@@ -90,7 +90,7 @@ def without_assertions(source: str) -> str:
     program = Program(parse(source))
     edit = Editor(program, Text(source))
     for function in program.tree.body:
-        if isinstance(function, ast.FunctionDef) and (ast.get_docstring(function) or "").startswith(MARK):
+        if isinstance(function, ast.FunctionDef) and is_draft_host(function):
             for statement in function.body:
                 if isinstance(statement, ast.Assert) and not any(
                     isinstance(node, _UNSTEADY) for node in ast.walk(statement)

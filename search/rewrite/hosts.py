@@ -8,6 +8,7 @@ import re
 from functools import lru_cache
 
 from harness.source.outline import Outline
+from harness.values.draft import is_draft_host
 from search.ir.buffers import disturbance
 from search.ir.errors import NotApplicable
 from search.ir.helpers import CONDITIONAL, given
@@ -35,7 +36,7 @@ def flattened(source: str) -> str:
         program = found[0].program
         hosts = {launch.host.node for kernel in found for launch in kernel.launches}
         wrappers = [at for at in program.tree.body if at in hosts and isinstance(at, ast.FunctionDef)]
-        wrappers = [at for at in wrappers if at.name != _entry(program)]
+        wrappers = [at for at in wrappers if at.name != _entry(program) and not is_draft_host(at)]
         calls = ((call, at) for at in wrappers for call in program.callers.get(at, ()))
         if not (chosen := next((pair for pair in calls if _can_write_out(program, *pair)), None)):
             break

@@ -8,9 +8,10 @@ import pytest
 
 from harness import Harness
 from harness.values.build import Build
-from harness.values.draft import Holdings, Style
+from harness.values.draft import Holdings, Style, is_draft
 from harness.values.precision import Precision
 from search.draft import frames
+from search.moves import MOVES
 from search.moves.knob import fits
 from tests.drafting import DEVICES
 from tests.programs import SOFTMAX, Program
@@ -82,6 +83,15 @@ def test_a_large_product_of_odd_sizes_is_padded(style, rows, depth, copies, devi
     found = judged("self.layer(x).tanh().view(-1)", (rows, depth), f"nn.Linear({depth}, 515)", style, device)
     buffers = re.findall(r"torch\.empty\((\w+, \w+), dtype", found.source)
     assert (found.objection, [at for at in buffers if at != "n0, 515"]) == ("", copies)
+
+
+@pytest.mark.slow
+def test_a_draft_is_still_one_after_any_rewrite():
+    """Its export says so in the header, and tests for autocast and the current device."""
+    draft = judged("(x @ self.layer).relu()", (520, 40), "nn.Parameter(torch.randn(40, 48))", TF32_TEMPLATES).source
+    kept = {(move.name, is_draft(at)) for move in MOVES if move.structural for at in move.variants(draft)}
+    assert ("fuse_kernels", True) in kept
+    assert [name for name, is_kept in kept if not is_kept] == []
 
 
 @pytest.mark.parametrize("device", DEVICES)
