@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from search.ir.function import Loop, Region
 from search.ir.kernel import Kernel
 from search.ir.value import Value
 
@@ -17,8 +18,13 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 def breaks_an_assertion(kernel: Kernel, knobs: Mapping[str, int]) -> bool:
     """`knobs` are by name, with `num_warps` among them."""
     function = kernel.function
-    certain = (at for at in function.written("static_assert") if at.inputs and not function.region(at))
+    certain = (at for at in function.written("static_assert") if at.inputs and _is_compiled(function.region(at)))
     return any(number(at.inputs[0], knobs) is False for at in certain)
+
+
+def _is_compiled(region: Region | None) -> bool:
+    """Triton compiles the body of a `range` even if it never runs, but may leave out any other block."""
+    return not region or all(isinstance(at, Loop) and at.kind == "range" for at in region.outwards())
 
 
 def number(value: Value, knobs: Mapping[str, int]) -> int | None:

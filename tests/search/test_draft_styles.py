@@ -13,6 +13,7 @@ from harness.values.precision import Precision
 from search.draft import frames
 from search.moves import MOVES
 from search.moves.knob import fits
+from search.moves.persistent import PERSISTENT
 from tests.drafting import DEVICES
 from tests.programs import SOFTMAX, Program
 
@@ -104,7 +105,9 @@ def test_a_padded_product_keeps_its_factors(device):
 @pytest.mark.slow
 def test_a_template_without_masks_along_k_gets_only_tiles_that_divide_it():
     found = judged("self.layer(x).tanh()", (21, 96), "nn.Linear(96, 48)", TEMPLATES)
-    assert (found.objection, [fits(found.source, {"BLOCK_K": at}) for at in (16, 32, 64)]) == ("", [True, True, False])
+    assert found.objection == ""
+    for source in (found.source, PERSISTENT.variants(found.source)[0]):
+        assert [fits(source, {"BLOCK_K": at}) for at in (16, 32, 64)] == [True, True, False]
 
 
 @pytest.mark.parametrize("device", DEVICES)
