@@ -22,6 +22,8 @@ PARTITION_S = 7.0
 _GATES, _CALLS, _COMPILE_S, _RECOMPILES = 3, 100, 3.0, 3
 # For the comparisons with the seed, which a gate on the judge does not include.
 _BESIDE_A_GATE_S = 0.5
+# A model is loaded, traced and compared at each size, however quick its gate. On an H100 the median took this long.
+_LEAST_FOR_A_MODEL_S = 9.0
 
 
 class Keeper:
@@ -69,7 +71,8 @@ class Keeper:
         compiles_s = _COMPILE_S * math.sqrt(max([0, *(len(at.launches) - 1 for at in leaders.values())]))
         # So is one that takes seconds to compile, as a specialised one does.
         compiles_s += _RECOMPILES * self._compile_s()
-        return self._checks_s() + PARTITION_S * has_range + compiles_s
+        least_s = _LEAST_FOR_A_MODEL_S * (self._harness.task.is_model and self._harness.survey.timed)
+        return max(self._checks_s() + compiles_s, least_s) + PARTITION_S * has_range
 
     def last_checks_s(self) -> float:
         """The part of that which cannot be cut short: the compile for a last size, and the checks that follow."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -75,6 +76,24 @@ def test_no_time_is_kept_for_a_gate_s_wait_for_busy_workers(tmp_path, monkeypatc
     monkeypatch.setattr(Keeper, "finish", finish)
     run(tmp_path, trials=1)
     assert reserves == pytest.approx([300, 600, 3_000], abs=5)
+
+
+def test_a_model_with_a_quick_gate_still_gets_seconds_to_end_on_a_gpu(tmp_path, monkeypatch):
+    reserves = []
+
+    async def finish(keeper, summary, deadline):
+        harness = keeper._harness
+        for is_model, timed in ((True, True), (True, False), (False, True)):
+            keeper._harness = SimpleNamespace(
+                task=SimpleNamespace(is_model=is_model, ranges=()), survey=replace(harness.survey, timed=timed)
+            )
+            reserves.append(keeper.expected_s())
+        return summary
+
+    monkeypatch.setattr(Keeper, "finish", finish)
+    monkeypatch.setattr(Keeper, "_checks_s", lambda _: 1.0)
+    run(tmp_path, trials=1)
+    assert reserves == [9, 1, 1]
 
 
 def test_the_search_leaves_time_for_the_ending_but_keeps_half(tmp_path, monkeypatch):
