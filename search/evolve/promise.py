@@ -11,7 +11,7 @@ from search.evolve.population import HOPELESS
 from search.evolve.sampler import Proposal
 from search.ir.kernel import multiplying
 from search.moves import Action, Move, NotApplicable
-from search.moves.move import Promise
+from search.moves.move import CONVOLUTION, ON_CONVOLUTIONS, Promise
 from search.record.trial import Trial
 
 _LEAST_SHARE = 0.05
@@ -59,9 +59,9 @@ class Promises:
 
     def _for(self, trial: Trial) -> Iterator[Proposal]:
         due = ((move, promise) for move, promise in self._moves if self.is_due(move, trial.shape))
-        possible = ((move, promise) for move, promise in due if share(trial, promise) >= _LEAST_SHARE)
+        possible = ((move, promise) for move, promise in due if _most(trial, promise) >= _LEAST_SHARE)
         actions = [
-            (share(trial, promise, at.kernel), move, at)
+            (share(trial, ON_CONVOLUTIONS if at.target.startswith(f"{CONVOLUTION} ") else promise, at.kernel), move, at)
             for move, promise in possible
             for at in move.actions(trial.source)
         ]
@@ -84,6 +84,10 @@ def share(trial: Trial, promise: Promise, kernel: str = "") -> float:
         own = [at for at in own if not promise.products or at.kernel in multiplying(trial.source)]
         own = [at for at in own if not promise.few_programs or (at.programs_per_sm or _FEW_PER_SM) < _FEW_PER_SM]
     return sum(map(_us, own)) / whole if whole else 0.0
+
+
+def _most(trial: Trial, promise: Promise) -> float:
+    return max(share(trial, promise), promise.convolutions * share(trial, ON_CONVOLUTIONS))
 
 
 def _us(launch: Launch) -> float:

@@ -15,9 +15,9 @@ from search.ir.buffers import Buffer, convolutions, is_convolution, layer_of, op
 from search.ir.errors import NotApplicable
 from search.ir.function import Function
 from search.ir.kernel import Kernel
-from search.ir.readers import loads_through, readers
+from search.ir.readers import loads_through, readers, require_any_strides
 from search.ir.value import Value
-from search.moves.move import Promise
+from search.moves.move import CONVOLUTION, ON_CONVOLUTIONS
 from search.moves.structural import numbered, structural
 from search.rewrite.launches import LaunchEdit
 from search.rewrite.offsets import Offsets
@@ -28,29 +28,30 @@ Convolution = tuple[Function, Value]
 
 _WITHOUT_BIAS = '''\
 def {name}(conv, x):
-    """A convolution's output, and the bias that is yet to be added to it, with the elements in a channel."""
+    """A convolution's output, and the bias that is yet to be added to it, with the stride of its channels."""
     is_plain = conv.padding_mode == "zeros" and not isinstance(conv.padding, str) and x.dim() == conv.weight.dim()
     if conv.bias is None or not is_plain or conv._forward_hooks or conv._forward_pre_hooks:
         return conv(x), None
     geometry = conv.stride, conv.padding, conv.dilation, conv.transposed, conv.output_padding, conv.groups
     y, bias = {torch}.convolution(x, conv.weight, None, *geometry), conv.bias
-    if y.is_contiguous() and y.numel() < 2**31 and bias.is_contiguous() and bias.dtype == y.dtype:
-        return y, (bias, y.shape[2:].numel())
+    is_dense = {is_dense}
+    if is_dense and y.numel() < 2**31 and bias.is_contiguous() and bias.dtype == y.dtype:
+        return y, (bias, y.stride(1))
     return y.add_(bias.view(-1, *[1] * (y.dim() - 2))), None'''
 _BIAS_APART = '''\
 def {name}(y, bias, sides):
-    """A convolution's output, and the bias that is yet to be added to it, with the elements in a channel."""
+    """A convolution's output, and the bias that is yet to be added to it, with the stride of its channels."""
     if bias is None:
         return y, None
-    is_plain = y.dim() == 2 + sides and y.is_contiguous() and y.numel() < 2**31
-    if is_plain and bias.is_contiguous() and bias.dtype == y.dtype:
-        return y, (bias, y.shape[2:].numel())
+    is_dense = {is_dense}
+    if is_dense and y.dim() == 2 + sides and y.numel() < 2**31 and bias.is_contiguous() and bias.dtype == y.dtype:
+        return y, (bias, y.stride(1))
     return y.add_(bias.view(-1, *[1] * sides)), None'''
 
 
 def _convolutions(kernel: Kernel) -> dict[str, Convolution]:
-    found = convolutions(kernel.graph)
-    return numbered("convolution", (at for at in found if layer_of(*at) or _bias_of(*at)))
+    found = numbered(CONVOLUTION, convolutions(kernel.graph))
+    return {label: at for label, at in found.items() if layer_of(*at) or _bias_of(*at)}
 
 
 def _bias_of(host: Function, call: Value) -> ast.expr | None:
@@ -67,15 +68,25 @@ def _bias_of(host: Function, call: Value) -> ast.expr | None:
     targets=_convolutions,
     otherwise="the host calls no convolution of torch's that has a bias",
     weight=8,
-    promise=Promise(torch_ops="conv"),
+    promise=ON_CONVOLUTIONS,
 )
 def FUSE_BIAS(edit: Rewrite, convolution: Convolution) -> None:
+    _fuse(edit, convolution)
+
+
+def fuse_bias_of(label: str, edit: Rewrite) -> None:
+    """As the last step of another move on that convolution."""
+    if convolution := _convolutions(edit.kernel).get(label):
+        _fuse(edit, convolution)
+
+
+def _fuse(edit: Rewrite, convolution: Convolution) -> None:
     kernel, (host, output) = edit.kernel, convolution
     buffer = Buffer(kernel.graph, host, output)
     found = readers(kernel, buffer, "the convolution")
     pending, bias, plane = map(edit.fresh, ("conv_bias", "channel_bias", "plane"))
     names = [edit.fresh(name) for name in ("conv_bias_ptr", "CHANNELS", "PLANE")]
-    _split(edit, host, output, pending)
+    _split(edit, host, output, pending, _density_test(kernel, buffer))
     for function in (function for function in buffer.functions if not kernel.program.is_kernel(function)):
         edit.append_parameter(function, f"{pending}=None")
     for call in buffer.calls:
@@ -102,12 +113,21 @@ def FUSE_BIAS(edit: Rewrite, convolution: Convolution) -> None:
         inner.substitute(changes)
 
 
-def _split(edit: Rewrite, host: Function, output: Value, pending: str) -> None:
+def _density_test(kernel: Kernel, buffer: Buffer) -> str:
+    """An offset gives the channel in channels last too, unless the host may copy the tensor to another layout."""
+    try:
+        require_any_strides(kernel, buffer, "the convolution")
+    except NotApplicable:
+        return "y.is_contiguous()"
+    return "y.is_contiguous() or y.movedim(1, -1).is_contiguous()"
+
+
+def _split(edit: Rewrite, host: Function, output: Value, pending: str, is_dense: str) -> None:
     (call,) = host.places[output]
     assert isinstance(call, ast.Call)
     statement, bias = _own_statement(host, call), _bias_of(host, output)
     name, template = (edit.fresh("bias_apart"), _BIAS_APART) if bias else (edit.fresh("without_bias"), _WITHOUT_BIAS)
-    edit.define(template.format(name=name, torch=edit.module("torch")).replace("    ", edit.unit))
+    edit.define(template.format(name=name, torch=edit.module("torch"), is_dense=is_dense).replace("    ", edit.unit))
     if bias:
         given = edit.of(bias)
         edit.replace(bias, "None")

@@ -15,6 +15,8 @@ class Promise:
 
     torch_ops: str = ""
     """A pattern for the torch operators whose time it saves."""
+    convolutions: bool = False
+    """Also on torch's convolutions, where an action's target is one."""
     few_programs: bool = False
     """Only on a launch that leaves much of the card idle."""
     short_kernels: bool = False
@@ -27,6 +29,9 @@ class Promise:
     """Whether no rewrite can follow it. Until it is due, it is then not tried by chance either."""
 
 
+CONVOLUTION = "convolution"
+"""With a number, the target of an action on a convolution of torch's."""
+ON_CONVOLUTIONS = Promise(torch_ops="conv")
 ON_TUNED_PRODUCTS = Promise(products=True, after=20)
 """For a move that takes a few percent off a product, which shows only once its tiles are about right."""
 

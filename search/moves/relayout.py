@@ -20,8 +20,9 @@ from search.ir.legality import disturber
 from search.ir.polynomial import Polynomial
 from search.ir.readers import loads_through, require_any_strides, require_strided, stride_axes
 from search.ir.value import Value
-from search.moves.move import Promise
-from search.moves.structural import structural
+from search.moves.fuse_bias import fuse_bias_of
+from search.moves.move import CONVOLUTION, Promise
+from search.moves.structural import numbered, structural
 from search.rewrite.editor import bracket
 from search.rewrite.rewrite import Rewrite
 
@@ -70,8 +71,8 @@ def _targets(kernel: Kernel) -> dict[str, Callable[[Rewrite], None]]:
             if summed := _summed_axis(dot.inputs[side], side):
                 for tensor in kernel.tensors(summed[0]["pointer"]):
                     found.setdefault(tensor.data.name, partial(_operand, tensor, *summed))
-    for number, (host, call) in enumerate(convolutions(kernel.graph), 1):
-        found[f"convolution {number}"] = partial(_around_convolution, host, call)
+    for label, (host, call) in numbered(CONVOLUTION, convolutions(kernel.graph)).items():
+        found[label] = partial(_around_convolution, label, host, call)
     return found
 
 
@@ -90,7 +91,7 @@ def _summed_axis(tile: Value, axis: int) -> tuple[Value, int] | None:
     otherwise="no tl.dot takes a loaded tile, and the host calls no convolution",
     weight=6,
     retune=True,
-    promise=Promise(),
+    promise=Promise(convolutions=True),
 )
 def RELAYOUT(edit: Rewrite, change: Callable[[Rewrite], None]) -> None:
     change(edit)
@@ -161,7 +162,7 @@ def _as_matrix(edit: Rewrite, tensor: Value, loads: list[Value], pitch: Value) -
         launch.pass_value(rows, rows)
 
 
-def _around_convolution(host: Function, output: Value, edit: Rewrite) -> None:
+def _around_convolution(label: str, host: Function, output: Value, edit: Rewrite) -> None:
     (call,), given = host.places[output], output.inputs[1]
     assert isinstance(call, ast.Call)
     buffer = Buffer(edit.kernel.graph, host, output)
@@ -178,3 +179,5 @@ def _around_convolution(host: Function, output: Value, edit: Rewrite) -> None:
         for node in function.places[copy]:
             assert isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
             edit.replace(node, edit.of(node.func.value))
+    # Once the bias is fused, the convolution is out of this move's sight, so the two go in this order.
+    edit.then(partial(fuse_bias_of, label))

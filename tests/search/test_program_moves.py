@@ -7,7 +7,9 @@ from dataclasses import replace
 from random import Random
 
 import pytest
+import torch
 
+from benchmarks.common import import_file
 from harness import Harness, evaluate
 from harness.client.admission import fit_to_seed
 from harness.values.verdict import Launch, Status
@@ -165,6 +167,24 @@ def test_the_profile_decides_which_structure_is_tried_first():
         True,
         False,
     )
+
+
+@pytest.mark.parametrize("launches", [(Launch("lowest", latency_us=1),), ()], ids=["a light reader", "another branch"])
+def test_a_heavy_convolution_gets_channels_last_whichever_kernel_reads_it(launches):
+    heavy, light = (Launch("convolution", latency_us=us) for us in (900, 0.01))
+    assert {"relayout", "fuse_bias"} <= set(promised(leader("convolution, minimum", launches, (heavy,))))
+    assert "relayout" not in promised(leader("convolution, minimum", (Launch("lowest", latency_us=1),), (light,)))
+
+
+@pytest.mark.parametrize(("moves", "is_pending"), [("relayout", True), ("fuse_bias", False)])
+def test_a_bias_is_fused_in_channels_last_unless_the_host_would_copy_the_output(tmp_path, moves, is_pending):
+    (path := tmp_path / "moved.py").write_text(moved(PROGRAMS["convolution, minimum"].source, moves))
+    module, x = import_file(path), torch.rand(2, 3, 5, 6).to(memory_format=torch.channels_last)
+    y, pending = module.without_bias(conv := module.ModelNew().conv, x)
+    assert (y.stride(1), bool(pending)) == (1, is_pending)
+    if pending:
+        y = y + pending[0][torch.arange(y.numel()).as_strided(y.shape, y.stride()) // pending[1] % len(pending[0])]
+    torch.testing.assert_close(y, conv(x))
 
 
 def test_a_tuned_product_gets_the_small_rewrites_and_the_kernel_beside_it_does_not():
