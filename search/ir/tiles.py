@@ -33,6 +33,8 @@ class Tile:
     """The parameters that it divides, or that a mask holds its lanes against."""
     widths: frozenset[str] = frozenset()
     """The parameters that the kernel rounds up to a power of two, for the other side of a tile that it loads."""
+    is_square: bool = False
+    """Whether it is two sides of one tile."""
 
 
 def tiles(kernel: Kernel) -> list[Tile]:
@@ -44,7 +46,7 @@ def tiles(kernel: Kernel) -> list[Tile]:
             name = root.arg if isinstance(root, ast.arg) else getattr(root, "id", "tile")
             covers = size not in uses.steps or size in uses.held_to_a_size
             needs_grid = size in uses.steps and not uses.steps[size]
-            around = uses.axes(size), uses.extents(size), uses.widths(size)
+            around = uses.axes(size), uses.extents(size), uses.widths(size), uses.is_square(size)
             found.append(Tile(root, name, covers, needs_grid, size in uses.last_axes, copies, *around))
     return sorted(found, key=lambda tile: (not isinstance(tile.root, ast.arg), tile.root.lineno, tile.root.col_offset))
 
@@ -113,6 +115,9 @@ class _Uses:
         shapes = (at.shape for at in self._kernel.values(*LOADS) if at.shape and size in at.shape)
         rounded = (side.plain.inputs[0] for shape in shapes for side in shape if side.plain.op == "next_power_of_2")
         return frozenset(at.data.name for at in rounded if at.op == "parameter")
+
+    def is_square(self, size: Value) -> bool:
+        return any((at.shape or ()).count(size) > 1 for at in self._kernel.values(*LOADS, "store", "dot"))
 
     def places(self, size: Value) -> Sequence[Root]:
         """Where a size is first named. For a literal: every place where it stands for the tile."""

@@ -91,7 +91,8 @@ def elements_per_thread(values: Sequence[tuple[Site, Value]]) -> float:
     sizes = {site.name: int(value or 1) for site, value in values if site.kind == "tile"}
     warps = [int(value or 1) for site, value in values if site.kind == "num_warps"] or [TRITON_DEFAULTS["num_warps"]]
     breadth = max(site.breadth for site, _ in values)
-    return breadth * math.prod(sorted(sizes.values())[-2:]) / (32 * warps[-1])
+    twice = {site.name for site, _ in values if site.is_square}
+    return breadth * math.prod(sorted([*sizes.values(), *map(sizes.__getitem__, twice)])[-2:]) / (32 * warps[-1])
 
 
 def _loads(source: str, changes: Mapping[str, Value]) -> dict[str, float]:

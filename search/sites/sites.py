@@ -53,6 +53,8 @@ class Site:
     """Whether the file chooses this tile, but more than the grid depends on it."""
     breadth: int = 1
     """The tile's size along the sides that the kernel computes, which have no site. 1 where that is not known."""
+    is_square: bool = False
+    """Whether it is two sides of one tile."""
 
 
 @lru_cache(maxsize=256)
@@ -108,7 +110,7 @@ class _Finder:
             if launches or kernel not in helpers:
                 found = self.sharing.tiles(kernel)
                 for tile in found:
-                    yield from self._tile_sites(kernel, launches, tile, len(found) + len(tile.widths))
+                    yield from self._tile_sites(kernel, launches, tile, len(found) + len(tile.widths) + tile.is_square)
             if launches and program.is_gluon(kernel):
                 yield from self._block_sites(kernel, launches)
             for option in OPTIONS:
@@ -127,6 +129,7 @@ class _Finder:
         given = [size for launch in launches or (None,) for size in sharing.sizes(kernel, launch, tile)]
         blank = Site(tile.name, None, kernel.name, tile.root.lineno, "tile", (), lambda value: [], covers=tile.covers)
         blank = replace(blank, last_axis=tile.last_axis, is_side=axes > 1, breadth=self._breadth(launches, tile))
+        blank = replace(blank, is_square=tile.is_square)
         if not given:
             # A decorator or a caller in another file gives it. Pinning an autotuner brings the value into this one.
             yield blank

@@ -83,7 +83,8 @@ class Space:
                 main = max(tiles, key=lambda tile: tile.last_axis, default=None)
                 if site is main and (site.value is None or site.kernel not in uncounted):
                     others = math.prod(int(other.value or 1) for other in tiles if other.name != site.name)
-                    values[site.key] = _nearest(site.choices, max(1, prior.tile // (others * site.breadth)))
+                    items = max(1, prior.tile // (others * site.breadth))
+                    values[site.key] = _nearest(site.choices, math.isqrt(items) if site.is_square else items)
                 elif site.kind == "num_warps":
                     values[site.key] = _nearest(site.choices, prior.num_warps)
                 elif site.name.startswith("load") and prior.hint and prior.hint in site.choices:

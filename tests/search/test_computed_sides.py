@@ -1,4 +1,4 @@
-"""The knobs of a tile whose width the kernel computes, as in a drafted reduction over whole rows."""
+"""The knobs of a tile with a side that has none: the kernel computes it, or it repeats the other side."""
 
 from harness.values.verdict import Launch
 from search.evolve.crowding import Crowding
@@ -23,6 +23,28 @@ def sums(x_ptr, y_ptr, n, width: tl.constexpr, ROWS: tl.constexpr):
 def run(x, y, n):
     sums[lambda meta: (triton.cdiv(n, meta["ROWS"]),)](x, y, n, 500, ROWS=1)
 """
+SQUARE = """\
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def differences(x_ptr, y_ptr, n, SIDE: tl.constexpr):
+    i, j = tl.program_id(0) * SIDE + tl.arange(0, SIDE), tl.program_id(1) * SIDE + tl.arange(0, SIDE)
+    y = tl.load(x_ptr + i, i < n)[:, None] - tl.load(x_ptr + j, j < n)[None, :]
+    tl.store(y_ptr + i[:, None] * n + j[None, :], y, (i[:, None] < n) & (j[None, :] < n))
+
+
+def run(x, y, n):
+    differences[lambda meta: (triton.cdiv(n, meta["SIDE"]),) * 2](x, y, n, SIDE=32)
+"""
+
+
+def test_a_square_tile_counts_both_of_its_sides():
+    assert neighbours(sites_by_key(SQUARE)["SIDE"]) == [8, 16, 64, 128]
+    assert [fits(SQUARE, {"SIDE": side}) for side in (128, 256)] == [True, False]
+    (opening,) = Space(priors=[Prior(num_warps=8, tile=4096)]).openings(SQUARE)
+    assert knob_values(opening)["SIDE"] == 64
 
 
 def test_a_few_rows_may_share_a_program():
