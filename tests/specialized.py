@@ -82,6 +82,15 @@ BRANCHED = edited(
 )
 # An operand takes its type from a tile that is computed, which the launched function never has.
 SCALED = edited(MATMUL, "acc += tl.dot(a, b)", "b = b + b\n        acc += tl.dot(a.to(b.dtype), b)")
+# A mask that is transposed, a count of what remains, and a broadcast that changes nothing.
+RESPELT = edited(
+    MATMUL,
+    *("    for k in range(", "    left = K\n    for k in range("),
+    *("        a = tl.load", "        inside = tl.arange(0, BLOCK_K)[None, :] < left\n        a = tl.load"),
+    *("(ks[None, :] < K)", "inside", "(ks[:, None] < K)", "inside.T"),
+    *("ks[:, None] * N + cols[None, :]", "tl.broadcast_to(ks[:, None] * N + cols[None, :], [BLOCK_K, BLOCK_N])"),
+    *("tl.dot(a, b)", "tl.dot(a, b)\n        left -= BLOCK_K"),
+)
 CENTRED = edited(MATMUL, "    mask = (rows", "    acc -= tl.max(acc, 0)[None, :] * 1e-4\n    mask = (rows")
 _SQUARE, _HEADS = ((264, 72, 200), (4096, 4104, 1000), (8, 8, 8)), ((1, 2, 200, 32), (3, 16, 2000, 128), (1, 1, 1, 16))
 CASES = {
@@ -90,6 +99,7 @@ CASES = {
     "matmul, turned and cast": Case("matmul", _SQUARE, TURNED),
     "matmul, columns reduced": Case("matmul", _SQUARE, CENTRED),
     "matmul, scaled": Case("matmul", _SQUARE, SCALED),
+    "matmul, respelt": Case("matmul", _SQUARE, RESPELT),
     "matmul, branched": Case("matmul", _SQUARE, BRANCHED),
     "matmul, descriptors": Case("matmul", _SQUARE, moves="persistent descriptors"),
     "attention": Case("attention", _HEADS),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from search.ir.calls import expanded
 from search.ir.dtypes import ARGUMENT, WHOLE
-from search.ir.function import Function, Loop
+from search.ir.function import Carried, Function, Loop
 from search.ir.operations import HINTS
 from search.ir.polynomial import ONE, Polynomial, arithmetic
 from search.ir.value import Value, fold
@@ -46,7 +46,7 @@ class Index:
         """`is_fixed` says whether a value is the same for every program and iteration."""
         self._function, self._table, self.is_fixed = function, function.table, is_fixed
         self._steps = {
-            at.value: step for loop in function.loops for at in loop.carried if loop.bounds[2:] if (step := at.step)
+            at.value: step for loop in function.loops for at in loop.carried if loop.bounds[2:] if (step := _step(at))
         }
         self._known: dict[Value, Polynomial] = {}
 
@@ -97,6 +97,10 @@ class Index:
             case Value("expand", (inner,)) if mask.shape:
                 found = self.conditions(inner)
                 return found and [self._moved(difference, mask) for difference in found]
+            case Value("trans", (inner,)) if mask.rank == 2:
+                found = self.conditions(inner)
+                is_of_vectors = found and all(len(at.data) == 1 for own in found for at in own.atoms if at.op == "laid")
+                return [self._along(difference, (0, 1)) for difference in found] if found and is_of_vectors else None
         difference = self.comparison(mask)
         return None if difference is None else [difference]
 
@@ -147,7 +151,7 @@ class Index:
         if op == "named":
             # A constant with a name may be a knob, and must keep that name in whatever is written from this.
             return () if value.is_static and value.data.name and inputs[0].op == "constant" else inputs
-        if op in HINTS or (op == "expand" and value.shape) or _is_widened(value):
+        if op in HINTS or (op == "expand" and value.shape) or _is_widened(value) or _is_spread_already(value):
             return inputs[:1]
         return inputs[1:] if op == "choice" else ()
 
@@ -203,6 +207,19 @@ class Index:
             value = (atom.data.counter if start.literal == 0 else atom.data.counter - start) // step
         is_narrow = wide and not self.is_fixed(atom) and not value.dtype.is_wide
         return value.then("cast", self._table.make("import", data="triton.language.int64")) if is_narrow else value
+
+
+def _step(carried: Carried) -> Value | None:
+    """Also of one that counts down, such as the elements that remain."""
+    match carried.next:
+        case Value("sub", (value, less)) if value is carried.value and value.data not in less.loops:
+            return less.then("neg")
+    return carried.step
+
+
+def _is_spread_already(value: Value) -> bool:
+    """A broadcast to the shape that the tile has, as Inductor writes around an address."""
+    return value.op == "broadcast_to" and bool(value.shape) and value.shape == value.inputs[0].shape
 
 
 def _is_widened(value: Value) -> bool:

@@ -168,6 +168,11 @@ def test_an_operand_that_was_made_k_major_is_copied_along_k():
     assert "_laid.stride(0) == 1" in source
 
 
+def test_operands_go_through_the_tma_unit_however_their_masks_and_addresses_are_spelt():
+    source = specialised(CASES["matmul, respelt"].source)
+    assert re.findall(r"copy_tile\((\w+)_ring", source) == ["a", "b"]
+
+
 def test_consecutive_loops_share_their_rings():
     source = specialised(load_task("gqa_prefill").seed)
     assert re.findall(r"(\w+) = new_ring", source) == ["q_ring", "k_ring", "v_ring"]
