@@ -82,11 +82,12 @@ BRANCHED = edited(
 )
 # An operand takes its type from a tile that is computed, which the launched function never has.
 SCALED = edited(MATMUL, "acc += tl.dot(a, b)", "b = b + b\n        acc += tl.dot(a.to(b.dtype), b)")
-# A mask that is transposed, a count of what remains, and a broadcast that changes nothing.
+# A while that counts down, a broadcast that changes nothing, and a mask that is transposed and tests more than it must.
 RESPELT = edited(
     MATMUL,
-    *("    for k in range(", "    left = K\n    for k in range("),
-    *("        a = tl.load", "        inside = tl.arange(0, BLOCK_K)[None, :] < left\n        a = tl.load"),
+    *("    for k in range(0, K, BLOCK_K):", "    left = K\n    while left > 0:", "ks = k + ", "ks = K - left + "),
+    *("        a = tl.load", "        at = tl.arange(0, BLOCK_K)[None, :]\n        a = tl.load"),
+    *("        a = tl.load", "        inside = (at < K) & (at < min(left, BLOCK_K))\n        a = tl.load"),
     *("(ks[None, :] < K)", "inside", "(ks[:, None] < K)", "inside.T"),
     *("ks[:, None] * N + cols[None, :]", "tl.broadcast_to(ks[:, None] * N + cols[None, :], [BLOCK_K, BLOCK_N])"),
     *("tl.dot(a, b)", "tl.dot(a, b)\n        left -= BLOCK_K"),

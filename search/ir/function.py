@@ -67,6 +67,12 @@ class Carried:
         step = self.next.beside(self.value) if self.next.op == "add" else None
         return step if step and self.value.data not in step.loops else None
 
+    @property
+    def decrement(self) -> Value | None:
+        """As `step`, for one that counts down, such as the elements that remain."""
+        less = self.next.inputs[1] if self.next.op == "sub" and self.next.inputs[0] is self.value else None
+        return less if less and self.value.data not in less.loops else None
+
 
 @dataclass(eq=False, repr=False)
 class Loop(Region):

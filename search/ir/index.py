@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from search.ir.calls import expanded
 from search.ir.dtypes import ARGUMENT, WHOLE
-from search.ir.function import Carried, Function, Loop
+from search.ir.function import Function, Loop
 from search.ir.operations import HINTS
 from search.ir.polynomial import ONE, Polynomial, arithmetic
 from search.ir.value import Value, fold
@@ -46,7 +46,10 @@ class Index:
         """`is_fixed` says whether a value is the same for every program and iteration."""
         self._function, self._table, self.is_fixed = function, function.table, is_fixed
         self._steps = {
-            at.value: step for loop in function.loops for at in loop.carried if loop.bounds[2:] if (step := _step(at))
+            at.value: step
+            for loop in function.loops
+            for at in loop.carried
+            if loop.bounds[2:] and (step := at.step or (at.decrement and at.decrement.then("neg")))
         }
         self._known: dict[Value, Polynomial] = {}
 
@@ -90,6 +93,12 @@ class Index:
             case Value("and" | "both", (left, right)):
                 first, second = self.conditions(left), self.conditions(right)
                 return None if first is None or second is None else first + second
+            case Value("lt", (tile, Value("minimum", ends))) if len(ends) == 2:
+                # `lanes < min(TILE, left)`, where every lane passes the first.
+                lane = self.of(tile).atom
+                others = [at for at in ends if not (lane and is_lane(lane) and self.of(at) == self.size(lane))]
+                if len(others) == 1:
+                    return [self.of(tile) - self.of(others[0])]
             case Value("full") if mask["value"].literal is True:
                 return []
             case Value("or") if test := self.guarded(mask):
@@ -207,14 +216,6 @@ class Index:
             value = (atom.data.counter if start.literal == 0 else atom.data.counter - start) // step
         is_narrow = wide and not self.is_fixed(atom) and not value.dtype.is_wide
         return value.then("cast", self._table.make("import", data="triton.language.int64")) if is_narrow else value
-
-
-def _step(carried: Carried) -> Value | None:
-    """Also of one that counts down, such as the elements that remain."""
-    match carried.next:
-        case Value("sub", (value, less)) if value is carried.value and value.data not in less.loops:
-            return less.then("neg")
-    return carried.step
 
 
 def _is_spread_already(value: Value) -> bool:

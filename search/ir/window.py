@@ -48,6 +48,7 @@ def window_of(kernel: Kernel, access: Value) -> Window | None:
     conditions = index.conditions(access["mask"]) if "mask" in access.names else []
     if conditions is None or sorted(found := lanes(address)) != [0, 1]:
         return None
+    conditions = [at for at in conditions if not _is_implied(kernel, at, conditions)]
     # `index % n < n` always holds, and so bounds nothing.
     opened = [index.unwrapped(at)[0] if wrapped else at for at in conditions]
     bounds = {index.bound(difference) for difference in opened + wrapped}
@@ -83,6 +84,13 @@ def window_of(kernel: Kernel, access: Value) -> Window | None:
         address -= stack.offset * stack.stride
     start = address - Polynomial.of(tensors[0])
     return Window(access, tensors[0], start, outer, inner, transposed, tuple(filter(None, stacks)))
+
+
+def _is_implied(kernel: Kernel, difference: Polynomial, among: list[Polynomial]) -> bool:
+    """Whether it is a test of a loop's first tile, beside the same test of the current one."""
+    sizes = map(kernel.index.size, lanes(difference).values())
+    ahead = ((other - difference).divided(size) for size in sizes for other in among)
+    return any(tiles and tiles.atom and tiles.atom.op == "iteration" for tiles in ahead)
 
 
 def _is_of_arguments(stride: Polynomial) -> bool:
