@@ -4,6 +4,7 @@ Partitions take turns at random, and each asynchronous copy lands at a random la
 being written, a write to one that a product still reads, and a deadlock are errors. Layouts are left to the compiler.
 """
 
+from functools import partial
 from random import Random
 from types import SimpleNamespace
 
@@ -196,16 +197,17 @@ class _Language(SimpleNamespace):
 class _Kernel:
     def __init__(self, function):
         self._own = triton.jit(function)
+        self.arg_names = self._own.arg_names
 
     def __call__(self, *args, **kwargs):
         return self._own(*args, **kwargs)
 
     def __getitem__(self, grid):
-        def launch(*args, num_warps, **kwargs):
-            LAUNCHES.append(num_warps)
-            self._own[grid](*args, **kwargs)
+        return partial(self.run, grid=grid)
 
-        return launch
+    def run(self, *args, grid, num_warps, warmup=False, **kwargs):
+        LAUNCHES.append(num_warps)
+        self._own[grid](*args, **kwargs)
 
 
 tl.block_type.layout = None

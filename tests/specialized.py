@@ -92,6 +92,26 @@ RESPELT = edited(
     *("ks[:, None] * N + cols[None, :]", "tl.broadcast_to(ks[:, None] * N + cols[None, :], [BLOCK_K, BLOCK_N])"),
     *("tl.dot(a, b)", "tl.dot(a, b)\n        left -= BLOCK_K"),
 )
+# Loads that are spared their masks where the sizes are even, by a heuristic's flag and by the launch's.
+EVEN = edited(
+    MATMUL,
+    *("@triton.jit", '@triton.heuristics({"EVEN_K": lambda own: own["K"] % own["BLOCK_K"] == 0})\n@triton.jit'),
+    *("BLOCK_K: tl.constexpr)", "BLOCK_K: tl.constexpr, EVEN_M: tl.constexpr, EVEN_K: tl.constexpr)"),
+    *("BLOCK_K=BLOCK_K)", "BLOCK_K=BLOCK_K, EVEN_M=M % BLOCK_M == 0)"),
+    MATMUL[MATMUL.index("        a = tl.load") : MATMUL.index("        acc +=")],
+    """        a_ptrs, b_ptrs = a_ptr + rows[:, None] * K + ks[None, :], b_ptr + ks[:, None] * N + cols[None, :]
+        if EVEN_K:
+            if EVEN_M:
+                a = tl.load(a_ptrs)
+            else:
+                a = tl.load(a_ptrs, mask=rows[:, None] < M, other=0.0)
+            b = tl.load(b_ptrs, mask=cols[None, :] < N, other=0.0)
+        else:
+            inside = ks < K
+            a = tl.load(a_ptrs, mask=(rows[:, None] < M) & inside[None, :], other=0.0)
+            b = tl.load(b_ptrs, mask=inside[:, None] & (cols[None, :] < N), other=0.0)
+""",
+)
 CENTRED = edited(MATMUL, "    mask = (rows", "    acc -= tl.max(acc, 0)[None, :] * 1e-4\n    mask = (rows")
 _SQUARE, _HEADS = ((264, 72, 200), (4096, 4104, 1000), (8, 8, 8)), ((1, 2, 200, 32), (3, 16, 2000, 128), (1, 1, 1, 16))
 CASES = {
@@ -101,6 +121,7 @@ CASES = {
     "matmul, columns reduced": Case("matmul", _SQUARE, CENTRED),
     "matmul, scaled": Case("matmul", _SQUARE, SCALED),
     "matmul, respelt": Case("matmul", _SQUARE, RESPELT),
+    "matmul, even": Case("matmul", _SQUARE, EVEN),
     "matmul, branched": Case("matmul", _SQUARE, BRANCHED),
     "matmul, descriptors": Case("matmul", _SQUARE, moves="persistent descriptors"),
     "attention": Case("attention", _HEADS),

@@ -20,9 +20,11 @@ from search.evolve.promise import Promises
 from search.export.best import compose
 from search.export.dispatch import Platform
 from search.export.domain import Route
+from search.ir.kernel import kernels
 from search.moves import allowed
 from search.moves.knob import fits
 from search.moves.specialize_warps import SPECIALIZE_WARPS
+from search.moves.specialize_warps.even import without_even_arms
 from search.record.trial import Trial
 from search.sites.sites import knob_values, sites_by_key, with_knobs
 from search.tuning.examples import Example
@@ -168,9 +170,27 @@ def test_an_operand_that_was_made_k_major_is_copied_along_k():
     assert "_laid.stride(0) == 1" in source
 
 
-def test_operands_go_through_the_tma_unit_however_their_masks_and_addresses_are_spelt():
-    source = specialised(CASES["matmul, respelt"].source)
-    assert re.findall(r"copy_tile\((\w+)_ring", source) == ["a", "b"]
+@pytest.mark.parametrize("name", ["matmul, respelt", "matmul, even"])
+def test_operands_go_through_the_tma_unit_however_their_masks_and_addresses_are_spelt(name):
+    assert re.findall(r"copy_tile\((\w+)_ring", specialised(CASES[name].source)) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        ('own["K"] % own["BLOCK_K"] == 0', 'own["K"] > 64'),
+        ("tl.load(b_ptrs, mask=cols", "tl.load(b_ptrs + 8, mask=cols"),
+        ("mask=cols[None, :] < N, other=0.0", "mask=cols[None, :] < N, other=1.0"),
+        ("mask=cols[None, :] < N, other=0.0", "mask=cols[None, :] < N - 8, other=0.0"),
+        ("inside = ks < K", "inside = ks < K\n            acc = -acc"),
+        ("inside[:, None] & (cols", "(ks[:, None] < cols[None, :]) & (cols"),
+    ],
+    ids=["another test", "another address", "another padding", "another mask", "another variable", "a triangle"],
+)
+def test_a_branch_stays_if_it_does_more_than_spare_a_mask(edits):
+    (kernel,) = kernels(edited(CASES["matmul, even"].source, *edits))
+    source = without_even_arms(kernel).text.source
+    assert ("if EVEN_K:" in source, "if EVEN_M:" in source) == (True, False)
 
 
 def test_consecutive_loops_share_their_rings():

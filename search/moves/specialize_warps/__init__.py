@@ -28,6 +28,7 @@ from search.moves.late_scale import LATE_SCALE
 from search.moves.move import Move, Promise
 from search.moves.plain_pointers import PLAIN_POINTERS
 from search.moves.specialize_warps.entry import STAGES, Entry
+from search.moves.specialize_warps.even import without_even_arms
 from search.moves.specialize_warps.group import Group
 from search.moves.specialize_warps.loader import Loader
 from search.moves.specialize_warps.overlap import OverlappingGroup
@@ -96,9 +97,12 @@ SPECIALIZE_WARPS = replace(_SPECIALIZE_WARPS, capability=HOPPER)
 @lru_cache(maxsize=16)
 def _prepared(kernel: Kernel) -> Kernel:
     """No rewrite can follow this one, so those that pay in such a loop come first."""
-    kernel = inlined(kernel)
-    moves: list[Move] = [WHILE_TO_FOR, PLAIN_POINTERS, DOT_ACCUMULATE]
-    for move in moves + ([EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS] if kernel.values("exp", "exp2") else [GROUPED]):
+    kernel = without_even_arms(_after(inlined(kernel), WHILE_TO_FOR, PLAIN_POINTERS, DOT_ACCUMULATE))
+    return _after(kernel, *([EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS] if kernel.values("exp", "exp2") else [GROUPED]))
+
+
+def _after(kernel: Kernel, *moves: Move) -> Kernel:
+    for move in moves:
         with suppress(NotApplicable):
             for _ in range(_MOST_REPEATS):
                 source = kernel.text.source
