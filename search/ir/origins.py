@@ -16,6 +16,14 @@ def origins(program: Program, node: ast.expr, depth: int = 0) -> list[ast.expr]:
     return list(dict.fromkeys(found)) or [node]
 
 
+def heuristic(program: Program, kernel: ast.FunctionDef, name: str) -> list[ast.expr]:
+    """The expressions by which `triton.heuristics` sets a parameter."""
+    decorator = program.wrapper(kernel, "heuristics")
+    table = decorator and argument(decorator, "values", 0)
+    rules = entries(program, table, name) if table else []
+    return [rule.body for rule in rules if isinstance(rule, ast.Lambda)]
+
+
 def entries(program: Program, table: ast.expr, key: str, depth: int = 4) -> list[ast.expr]:
     """The values that the dicts an expression may stand for hold under a key."""
     found = []

@@ -20,7 +20,7 @@ from search.ir.dependence import Dependence
 from search.ir.graph import graph_of
 from search.ir.kernel import Kernel
 from search.ir.launch import Launch
-from search.ir.origins import entries, origins
+from search.ir.origins import entries, heuristic, origins
 from search.ir.tiles import Tile, tiles
 from search.source.edits import Edit, Text
 from search.source.program import LaunchCall, Program, argument, passed
@@ -75,12 +75,6 @@ class Sharing:
         tables = [keyword.value for keyword in launch.call.keywords if keyword.arg is None]
         return [value for table in tables for value in entries(self._program, table, name)]
 
-    def heuristic(self, kernel: ast.FunctionDef, name: str) -> list[ast.expr]:
-        decorator = self._program.wrapper(kernel, "heuristics")
-        table = decorator and argument(decorator, "values", 0)
-        rules = entries(self._program, table, name) if table else []
-        return [rule.body for rule in rules if isinstance(rule, ast.Lambda)]
-
     def _find_sizes(self, kernel: ast.FunctionDef, launch: LaunchCall | None, tile: Tile) -> list[ast.expr]:
         """The expressions that give a tile its size in a launch. Of an autotuner's, the first speaks for all."""
         if not isinstance(tile.root, ast.arg):
@@ -88,7 +82,7 @@ class Sharing:
         return (
             self.configured(kernel, tile.name)[:1]
             or (self.given(launch, tile.name) if launch else [])
-            or self.heuristic(kernel, tile.name)
+            or heuristic(self._program, kernel, tile.name)
             or list(filter(None, [default_of(kernel, tile.root)]))
         )
 
@@ -139,7 +133,7 @@ class Sharing:
             return None
         is_hidden = any(not at.arg for at in launch.call.keywords) or ast.Starred in map(type, launch.call.args)
         is_direct = self.passed(launch, tile.name) in (*launch.call.args, *(at.value for at in launch.call.keywords))
-        if self.heuristic(kernel, tile.name) or (is_hidden and not is_direct):
+        if heuristic(self._program, kernel, tile.name) or (is_hidden and not is_direct):
             return None
         places, sides = self._places(launch, tile), {other.name for other in self.tiles(kernel)}
         if not places or any(name not in sides and behind & places for name, behind in inputs.arguments.items()):

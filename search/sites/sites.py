@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Literal
 
-from search.ir.origins import origins
+from search.ir.origins import heuristic, origins
 from search.ir.tiles import Tile
 from search.sites.counts import counts
 from search.sites.sharing import Change, Sharing
@@ -218,7 +218,7 @@ class _Finder:
                 yield site(value, (given or configs[0]).lineno, configs)
             return
         for launch in launches:
-            values = self.sharing.given(launch, name) or self.sharing.heuristic(kernel, name)
+            values = self.sharing.given(launch, name) or heuristic(self.program, kernel, name)
             for origin in self._unclaimed(values):
                 write = partial(_write_all, [self._number(origin)])
                 choices = OPTIONS[name] if self.sharing.is_contained([launch], name, origin) else ()

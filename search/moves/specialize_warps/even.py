@@ -15,9 +15,9 @@ from contextlib import suppress
 from search.ir.errors import NotApplicable
 from search.ir.kernel import Kernel
 from search.ir.operations import EFFECTS
+from search.ir.origins import heuristic
 from search.ir.value import Value
 from search.rewrite.file import FileEdit
-from search.source.program import argument
 
 
 def without_even_arms(kernel: Kernel) -> Kernel:
@@ -37,7 +37,8 @@ def _is_even(kernel: Kernel, test: Value) -> bool:
     """Whether it is made of tests such as `K % BLOCK_K == 0` and `D == BLOCK_D`, here or on the host."""
     test = test.plain
     if test in kernel.parameters.values():
-        given = _by_heuristic(kernel, test.data.name) or [launch.given(test.data.name) for launch in kernel.launches]
+        rules = list(map(kernel.graph.value, heuristic(kernel.program, kernel.node, test.data.name)))
+        given = rules or [launch.given(test.data.name) for launch in kernel.launches]
         return test.is_static and all(at and _is_even(kernel, at) for at in given)
     if test.op in ("not", "and", "both"):
         return all(_is_even(kernel, at) for at in test.inputs)
@@ -45,14 +46,6 @@ def _is_even(kernel: Kernel, test: Value) -> bool:
         return False
     is_between_sizes = all(at.plain.op != "constant" for at in test.inputs)
     return is_between_sizes or any(left.op == "mod" and right.literal == 0 for left, right in test.pairs())
-
-
-def _by_heuristic(kernel: Kernel, name: str) -> list[Value | None]:
-    rules = kernel.program.wrapper(kernel.node, "heuristics")
-    table = argument(rules, "values", 0) if rules else None
-    pairs = zip(table.keys, table.values, strict=True) if isinstance(table, ast.Dict) else ()
-    own = (rule for key, rule in pairs if getattr(key, "value", None) == name and isinstance(rule, ast.Lambda))
-    return [kernel.graph.value(rule.body) for rule in own]
 
 
 def _only_masks_more(kernel: Kernel, kept: list[ast.stmt], spared: list[ast.stmt]) -> bool:
