@@ -184,13 +184,25 @@ def test_operands_go_through_the_tma_unit_however_their_masks_and_addresses_are_
         ("mask=cols[None, :] < N, other=0.0", "mask=cols[None, :] < N - 8, other=0.0"),
         ("inside = ks < K", "inside = ks < K\n            acc = -acc"),
         ("inside[:, None] & (cols", "(ks[:, None] < cols[None, :]) & (cols"),
+        ('own["K"] % own["BLOCK_K"]', 'own["N"] % own["BLOCK_K"]'),
+        ('own["BLOCK_K"] == 0', 'own["BLOCK_K"] != 0'),
+        ("inside = ks < K", "inside = ks < K - 1"),
     ],
-    ids=["another test", "another address", "another padding", "another mask", "another variable", "a triangle"],
+    ids=["test", "address", "padding", "mask", "variable", "triangle", "size", "arm", "end"],
 )
 def test_a_branch_stays_if_it_does_more_than_spare_a_mask(edits):
     (kernel,) = kernels(edited(CASES["matmul, even"].source, *edits))
     source = without_even_arms(kernel).text.source
     assert ("if EVEN_K:" in source, "if EVEN_M:" in source) == (True, False)
+
+
+@pytest.mark.parametrize("test", ["not EVEN_M", "M % BLOCK_M != 0"])
+def test_the_masked_arm_is_kept_also_where_it_comes_first(test):
+    plain, masked = "a = tl.load(a_ptrs)", "a = tl.load(a_ptrs, mask=rows[:, None] < M, other=0.0)"
+    between = "\n            else:\n                "
+    edits = "if EVEN_M:", f"if {test}:", plain + between + masked, masked + between + plain
+    (kernel,) = kernels(edited(CASES["matmul, even"].source, *edits))
+    assert [load.names.count("mask") for load in without_even_arms(kernel).values("load")] == [1, 1]
 
 
 def test_consecutive_loops_share_their_rings():
