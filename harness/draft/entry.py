@@ -32,7 +32,7 @@ def {name}({parameters}):
         return (
             {tests}
         )
-    except (AttributeError, LookupError):
+    except Exception:  # An argument or a setting of another kind.
         return False'''
 
 
@@ -104,6 +104,7 @@ class Entry:
         ]
         # A subclass of the module may use it too.
         settings += [test for test in state.state if not test.startswith(f"type({self._parameters[0]})")]
+        settings += state.baked
         settings += [
             f"{'not ' * (not flag)}{path}.training"
             for path, flag in state.training.items()

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -73,6 +74,11 @@ def equals(path: str, text: str) -> str:
     return (
         f"{path} is {text}" if text in ("None", "True", "False") or text.startswith("torch.") else f"{path} == {text}"
     )
+
+
+def is_plain(value: object) -> bool:
+    """Whether its `repr` is source for it, however long."""
+    return _is_plain(value, [sys.maxsize])
 
 
 def _is_plain(value: object, room: list[int]) -> bool:

@@ -1,6 +1,7 @@
 """What a call depends on beside its arguments: the file's settings, and a module's layers, weights and mode."""
 
 import ast
+import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,8 +12,9 @@ import torch
 
 from harness.candidate.module import Candidate
 from harness.probe.describe import equals, literal
+from harness.probe.held import Held, data_names, mentioned_attributes
 from harness.source.outline import free_names
-from harness.values.probe import Signature
+from harness.values.probe import NOT_COMPILING, Signature
 from harness.values.verdict import Refusal
 
 _OF_EVERY_MODULE = {*vars(torch.nn.Module()), *dir(torch.nn.Module)}
@@ -26,22 +28,24 @@ _SWITCH = re.compile(
 
 def state_of(candidate: Candidate, call: Callable[[], object]) -> Signature:
     """Whatever `call` changes is a cache or a counter, and no setting."""
-    before = _settings(candidate) | _attributes(candidate)
+    before, first = _settings(candidate) | _attributes(candidate), _held(candidate)
     held = [at for _, layer in _layers(candidate) for at in (*layer.parameters(False), *layer.buffers(False))]
     held += [at for _, layer in _layers(candidate) for at in vars(layer).values() if torch.is_tensor(at)]
     layouts = {id(tensor): layout for tensor in held if (layout := _layout(tensor))}
     stored = _stored(candidate)
     call()
-    after = _settings(candidate) | _attributes(candidate)
+    after, last = _settings(candidate) | _attributes(candidate), _held(candidate)
     steady = {path: text for path, text in before.items() if after.get(path) == text}
-    tests = [equals(path, text) for path, text in steady.items()]
+    tests = [equals(path, text) for path, text in steady.items()] + _in_both(first.plain, last.plain)
+    untraceable = _in_both(first.untraceable, last.untraceable)
+    baked = (*[NOT_COMPILING] * bool(untraceable), *_in_both(first.baked, last.baked), *untraceable)
     keeps_state = _stored(candidate) != stored
     if not isinstance(candidate.target, torch.nn.Module):
-        return Signature(state=tuple(tests), keeps_state=keeps_state)
+        return Signature(state=tuple(tests), baked=baked, keeps_state=keeps_state)
     layers = dict(_layers(candidate))
     kinds = [f"type({path}).__name__ == {type(layer).__name__!r}" for path, layer in layers.items()]
     kinds += [f"len({path}._modules) == {len(layer._modules)}" for path, layer in layers.items() if layer._modules]
-    found = Signature(state=(*kinds, *tests), training={path: layer.training for path, layer in layers.items()})
+    found = Signature(state=(*kinds, *tests), baked=baked, training={path: at.training for path, at in layers.items()})
     weights, absent = [], []
     for path, layer in layers.items():
         for table in ("_parameters", "_buffers"):
@@ -63,8 +67,37 @@ def _layout(tensor: torch.Tensor) -> str:
     return f"{tensor.dtype}, {tuple(tensor.shape)}, {tensor.stride()}" if tensor.layout is torch.strided else ""
 
 
+def _in_both(first: list[str], last: list[str]) -> list[str]:
+    kept = set(last)
+    return [test for test in first if test in kept]
+
+
+def _held(candidate: Candidate) -> Held:
+    """What `_settings` and `_attributes` leave out."""
+    mentioned, layers = mentioned_attributes(candidate.outline.tree), dict(_layers(candidate))
+    held = Held(mentioned, layers)
+    for name, value in _globals(candidate).items():
+        if not (literal(value) or callable(value) or inspect.ismodule(value)):
+            held.add(name, value)
+    for path, layer in layers.items():
+        listed = _attribute_names(candidate, layer)
+        # The code of another file's layer may read any of its attributes.
+        is_foreign = type(layer).__module__ != candidate.module.__name__
+        for name in dict.fromkeys([*listed, *data_names(layer, mentioned)]):
+            value = getattr(layer, name, None)
+            is_method = name not in vars(layer) and callable(value)
+            if not (is_method or (name in listed and literal(value))) and (name in mentioned or is_foreign):
+                held.add(f"{path}.{name}", value, None if name in mentioned else held.baked)
+    return held
+
+
 def _settings(candidate: Candidate) -> dict[str, str]:
-    """The plain globals and the switches that host code reads. Triton refuses a change to a kernel's global."""
+    """The plain globals and the switches that host code reads."""
+    return {path: text for path, value in _globals(candidate).items() if (text := literal(value))}
+
+
+def _globals(candidate: Candidate) -> dict[str, object]:
+    """Those that host code reads, and its switches. Triton refuses a change to a kernel's global."""
     outline, names = candidate.outline, vars(candidate.module)
     reached = outline.reach([candidate.entry])
     hosts = [at for name in reached - outline.jits for at in outline.writers[name] if hasattr(at, "body")]
@@ -74,7 +107,7 @@ def _settings(candidate: Candidate) -> dict[str, str]:
     for switch in sorted(filter(_SWITCH.fullmatch, {ast.unparse(node) for node in loads})):
         with suppress(Refusal), candidate.running(f"reading {switch}"):
             found[switch] = eval(switch, names)
-    return {path: text for path, value in found.items() if (text := literal(value))}
+    return found
 
 
 def _stored(candidate: Candidate) -> list[object]:

@@ -7,6 +7,8 @@ from harness.values.verdict import Shape, shape_name
 
 PICKER = "_pick_winner"
 """Begins the name of an export's function that gives a call its winner, or None for the seed."""
+NOT_COMPILING = "not torch.compiler.is_compiling()"
+"""Goes before tests that `torch.compile` cannot follow."""
 RUNNING_SEED = "running the seed"
 AS_BUILT, TRAIN, EVAL = "as built", "train", "eval"
 INTEGERS = ("shorter integers", "ragged integers", "larger integers")
@@ -48,6 +50,8 @@ class Signature:
     """The arguments, as the call spelt them."""
     state: tuple[str, ...] = ()
     """The tests that hold of the file's settings and of the module."""
+    baked: tuple[str, ...] = ()
+    """Further ones for a draft, which has written into its kernels what other host code reads in each call."""
     weights: tuple[tuple[str, str], ...] = ()
     """Each of the module's tensors, with its dtype, shape and strides."""
     training: dict[str, bool] = field(default_factory=dict)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.task import Survey
+from harness.values.draft import is_draft
+from harness.values.probe import NOT_COMPILING
 from harness.values.verdict import Shape
 from search.domains.examiner import Examiner, Sketch, resized
 from search.domains.relax import is_traceable, relaxed, without_assertions, without_fallbacks
@@ -96,6 +98,7 @@ async def routed(examiner: Examiner, sketch: Sketch, shapes: Iterable[Shape]) ->
         return None
     # A host value that Triton compiles in would cost `torch.compile` a graph for every size.
     can_trace = not sketch.recompiles and is_traceable(sketch.route.source, examiner.seed)
+    can_trace &= not (is_draft(sketch.route.source) and NOT_COMPILING in domain.signature.baked)
     is_aligned = not any(operand.misalignment for operand in domain.signature.operands)
     return replace(sketch.route, domain=replace(domain, compiled=can_trace and is_aligned))
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from harness.source.outline import free_names, methods
+from harness.values.draft import is_draft
 from harness.values.probe import PICKER
 from search.export.dispatch import Choice, Platform, picker, unguarded_picker
 from search.export.domain import Route
@@ -73,7 +74,8 @@ class _Export:
             if route.source not in sections:
                 sections[route.source] = self._add(route, kernels)
             winner = self._winner(route, *sections[route.source])
-            choices.append(Choice(route.domain, winner, f"trial {route.trial}", SM_COUNT in route.source))
+            tests = _of_a_draft(route, platform) if platform and is_draft(route.source) else ()
+            choices.append(Choice(route.domain, winner, f"trial {route.trial}", SM_COUNT in route.source, tests))
         names = names_of(self._parameters)
         self._parts += [_RUNNING.format(running=self._running, run_as=self._run_as)] * bool(self._inner)
         if platform:
@@ -157,6 +159,14 @@ class _Export:
         while any(word.endswith(name) for word in self._taken):
             name += "_"
         return name
+
+
+def _of_a_draft(route: Route, platform: Platform) -> tuple[str, ...]:
+    """It leaves the CPU to the seed, which may compute there in torch, unless Triton's interpreter can run it."""
+    call = route.domain.signature
+    on_card = f"{call.operands[0].path}.is_cuda"
+    runs = on_card if "libdevice" in route.source else f"({on_card} or triton.knobs.runtime.interpret)"
+    return (*call.baked, *[runs] * platform.is_interpreted)
 
 
 def _merged(edits: Sequence[Edit]) -> list[Edit]:

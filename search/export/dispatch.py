@@ -50,6 +50,8 @@ class Choice:
     note: str
     counts_sms: bool
     """Whether its grid is made for the card's number of SMs."""
+    tests: tuple[str, ...] = ()
+    """Beyond those of its domain."""
 
 
 def unguarded_picker(name: str, parameters: Sequence[str], winner: str) -> str:
@@ -66,7 +68,7 @@ def picker(
     writer = _Writer(names, parameters)
     blocks = [
         writer.block(tests, list(group))
-        for tests, group in itertools.groupby(choices, lambda at: tuple(writer.tests(at.domain)))
+        for tests, group in itertools.groupby(choices, lambda at: (*writer.tests(at.domain), *at.tests))
     ]
     body = [
         '"""The winner that was tested on calls like this one. Any other call gets None, and runs the seed."""',
