@@ -107,9 +107,9 @@ class Domain:
 
     def __str__(self) -> str:
         sides = list(zip(*self.tested, strict=True))
-        steps = [f"in steps of {math.gcd(*sizes)}" for sizes in sides if len(set(sizes)) > 1 and math.gcd(*sizes) > 1]
+        steps = [math.gcd(*sizes) for sizes in sides if len(set(sizes)) > 1]
         limits = [
-            *steps,
+            *[f"in steps of {' and '.join(map(str, steps))}"] * any(step > 1 for step in steps),
             *["without gradients"] * (not self.gradients),
             *["outside CUDA graphs"] * (not self.in_graphs),
         ]
