@@ -4,6 +4,7 @@ import keyword
 import pickle
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from types import ModuleType
@@ -88,10 +89,9 @@ class Drafter:
         return replace(draft, shapes=served, definitions=draft.definitions[: 1 if is_fixed else None])
 
     def _require_checkable(self, shape: Shape, unmet: dict[Shape, str]) -> None:
-        """A GPU can check a draft at its timed shape. A seed has to take all of those."""
-        needed = [shape] if self._holdings else self._survey.timed_shapes
-        for at in (at for at in unmet if at in needed or not self._survey.timed):
-            where = f"shape {shape_name(at)} lacks" + ", and another needs a GPU" * (at not in needed)
+        """A GPU can check a draft at its timed shape. The interpreter does so only for a seed."""
+        for at in (at for at in unmet if at == shape or (self._holdings and not self._survey.timed)):
+            where = f"shape {shape_name(at)} lacks" + ", and another needs a GPU" * (at != shape)
             raise NoDraft(f"Inductor's code needs {unmet[at]}, which {where}")
 
     def from_output_code(self, source: str) -> Draft:
@@ -162,7 +162,11 @@ class Drafter:
         table, contiguous = decompositions(style, self._task.may_mix), holdings.contiguous if holdings else ()
         served = calls[:1] if is_fixed else calls
         run = partial(trace, function, served, batched + [False] * len(weights), table, contiguous, keeps_ones)
-        traced = run()
+        traced, timed = run(), served[: len(self._survey.timed_shapes)]
+        # A seed has to take every timed shape, and one draft for all of them also takes the sizes in between.
+        if not holdings and any(map(traced.has_fixed_a_size_of, timed)):
+            with suppress(RuntimeError):
+                traced, run = run(in_python=True), partial(run, in_python=True)
         if not holdings and isinstance(self._reference, torch.nn.Module):
             self._reference.eval()
             self._needs_training = run().graph.code != traced.graph.code

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from harness.draft.errors import NoDraft
+from harness.draft.literals import computed_literal
 
 # Inductor takes about 30 ms for each, and a recurrence in Python has thousands.
 _MOST_CALLS = 1_500
 _CARD = torch.device("cuda", 0)
+_STRAY = "it computes with a tensor that is no input, parameter or buffer"
 _RECURRENT = re.compile(r"lstm|gru|rnn_tanh|rnn_relu")
 
 
@@ -28,24 +31,32 @@ class Traced:
     """Its result, with `{out[0]}` for an output of the graph and `{given[0]}` for an operand."""
     outputs: int
 
+    def has_fixed_a_size_of(self, call: Sequence[Any]) -> bool:
+        """At another number than this call's operands have."""
+        tensors = (pair for pair in zip(self.inputs, call, strict=True) if torch.is_tensor(pair[0]))
+        sizes = (pair for fake, given in tensors for pair in zip(fake.shape, given.shape, strict=True))
+        return any((isinstance(own, int) or own.node.expr.is_number) and int(own) != size for own, size in sizes)
+
 
 class _Differentiates(BaseException):
     """Autograd's engine asks the card for its streams, so it cannot run on fake CUDA tensors."""
 
 
 class _Limits(TorchFunctionMode):
-    def __init__(self, allows_autograd: bool) -> None:
-        self.calls, self._allows_autograd = 0, allows_autograd
+    def __init__(self, device: torch.device) -> None:
+        self.calls, self._device = 0, device
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         self.calls += name not in ("__get__", "size", "dim")
-        if name in ("grad", "backward") and not self._allows_autograd:
+        if name in ("grad", "backward") and self._device == _CARD:
             raise _Differentiates
         if _RECURRENT.fullmatch(name):
             raise NoDraft("cuDNN runs its recurrent layers, and Inductor writes no kernel for those")
         if self.calls > _MOST_CALLS:
             raise NoDraft(f"it calls more than {_MOST_CALLS:,} operators")
+        if (literal := computed_literal(func, args, kwargs or {}, self._device)) is not None:
+            return literal
         return func(*args, **(kwargs or {}))
 
 
@@ -56,23 +67,25 @@ def trace(
     decompositions: Mapping[Any, Callable[..., Any]],
     contiguous: Sequence[bool] = (),
     keeps_ones: bool = False,
+    in_python: bool = False,
 ) -> Traced:
     """`operands` has the tensors and integers of each call that it must serve. The first call's sizes guide Inductor.
 
     An operand's first axis is a symbol too if it is `batched`. The results that are to be `contiguous` are made so.
-    With `keeps_ones`, an axis that has one element in the first call is no symbol.
+    With `keeps_ones`, an axis that has one element in the first call is no symbol. With `in_python`, operators
+    take their Python forms from the start, which keep more sizes as symbols.
     """
     from torch._dispatch.python import enable_python_dispatcher
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 
     mode, found = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False)), dict[str, Any]()
     columns = enumerate(zip(zip(*operands, strict=True), batched, strict=True))
     inputs = [_fake(mode, f"operand{at}", column, has_batch, keeps_ones) for at, (column, has_batch) in columns]
 
     def flat(*given: Any) -> list[torch.Tensor]:
-        with _Limits(allows_autograd=any(torch.is_tensor(at) and at.device.type == "meta" for at in given)):
+        with _Limits(next(at.device for at in given if torch.is_tensor(at))):
             leaves, structure = tree_flatten(function(list(given)))
         outputs, places, flags = list[torch.Tensor](), [], iter(contiguous)
         for leaf in leaves:
@@ -88,13 +101,19 @@ def trace(
         return outputs
 
     versions = [getattr(at, "_version", 0) for at in inputs]
-    with mode:
+    with mode, enable_python_dispatcher() if in_python else nullcontext():
         try:
             graph = make_fx(flat, dict(decompositions))(*inputs)
         except _Differentiates:
             graph = make_fx(_on_the_card(make_fx(flat)(*map(_on_meta, inputs))), dict(decompositions))(*inputs)
+        except AssertionError as error:
+            if "convert all Tensors to FakeTensors" not in str(error):
+                raise
+            raise NoDraft(_STRAY) from None
+        except GuardOnDataDependentSymNode:
+            raise NoDraft("a size or a branch in it depends on the data") from None
         except RuntimeError as error:
-            if "symbolic sizes" not in str(error):
+            if not re.search("symbolic sizes|only concrete integers", str(error)):
                 raise
             # `matmul` of three axes by two takes symbols only in its Python form. The operators' usual forms go first,
             # since they fix more sizes, and Inductor is then much quicker.
@@ -102,7 +121,7 @@ def trace(
                 graph = make_fx(flat, dict(decompositions))(*inputs)
     written = [at for at, value in enumerate(inputs) if getattr(value, "_version", 0) != versions[at]]
     if any(node.op == "get_attr" for node in graph.graph.nodes):
-        raise NoDraft("it computes with a tensor that is no input, parameter or buffer")
+        raise NoDraft(_STRAY)
     if any(getattr(node.meta.get("val"), "dtype", torch.bool).is_complex for node in graph.graph.nodes):
         raise NoDraft("it computes with complex numbers, which Triton lacks")
     holders = [node for node in graph.graph.nodes if node.op == "placeholder"]

@@ -37,19 +37,37 @@ async def _written(harness: Harness, given: str, styles: Sequence[Style]) -> tup
         draft = await harness.adopt(frame, given)
         return draft if isinstance(draft, Verdict) else frames.before_torch(frame, entry, draft)[0], ()
     for tried, style in enumerate(styles, 1):
-        shape = max(harness.survey.timed_shapes, key=harness.survey.work.__getitem__)
-        draft = await harness.draft(frame, None, shape, style, frozenset(re.findall(r"\w+", frame)))
-        if not isinstance(draft, Verdict):
-            return frames.before_torch(frame, entry, draft)[0], styles[tried:]
-        failures.append(draft)
+        if isinstance(seed := await _for_every_shape(harness, frame, entry, style), str):
+            return seed, styles[tried:]
+        failures.append(seed)
     return replace(failures[0], reason=f"{failures[0].reason}; give a first kernel with --kernel, or use --agent"), ()
+
+
+async def _for_every_shape(harness: Harness, frame: str, entry: str, style: Style) -> str | Verdict:
+    """Where Inductor fixes a size that varies, as a convolution's channels, the other shapes get their own drafts."""
+    seed, left = frame, sorted(harness.survey.timed_shapes, key=harness.survey.work.__getitem__, reverse=True)
+    while left:
+        draft = await harness.draft(frame, None, left[0], style, frozenset(re.findall(r"\w+", seed)))
+        if isinstance(draft, Verdict):
+            return draft
+        seed, left = frames.before_torch(seed, entry, draft)[0], [at for at in left if at not in draft.shapes]
+        if is_partial_draft(seed) and (refusal := _too_large(harness)):
+            return refusal
+    return seed
+
+
+def _too_large(harness: Harness) -> Verdict | None:
+    survey = harness.survey
+    most = _INTERPRETED_AT_MOST * max(map(survey.work.__getitem__, survey.check_shapes))
+    if not survey.timed and any(survey.work[shape] > most for shape in survey.timed_shapes):
+        return Verdict(Status.UNSUPPORTED, "Inductor's output is for one size, which is too large without a GPU")
+    return None
 
 
 def _kept_to_its_size(harness: Harness) -> Verdict | None:
     """It does not take the check shapes, so the timed ones stand in for them."""
     survey = harness.survey
-    most = _INTERPRETED_AT_MOST * max(map(survey.work.__getitem__, survey.check_shapes))
-    if not survey.timed and any(survey.work[shape] > most for shape in survey.timed_shapes):
-        return Verdict(Status.UNSUPPORTED, "Inductor's output is for one size, which is too large without a GPU")
+    if refusal := _too_large(harness):
+        return refusal
     harness.allow(replace(harness.task.leniency, own_size=survey.check_shapes != survey.timed_shapes))
     return None
