@@ -20,6 +20,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"fast_{name}f": getattr(np, name) for name in ("cos", "exp", "log", "log2", "sin", "tanh")},
     "exp10": lambda x: 10.0**x,
     "fma": lambda a, b, c: a.astype(float) * b + c,
+    "mul_rn": np.multiply,
     "nearbyint": np.rint,
     "rcp_rn": np.reciprocal,
     "round": lambda x: np.trunc(x.astype(float) + np.copysign(0.5, x)),
