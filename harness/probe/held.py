@@ -39,7 +39,7 @@ class Held:
             plain.append(equals(path, text))
         elif is_plain(value):
             baked.append(f"{path} == {value!r}")
-        elif isinstance(value, torch.Tensor | torch.device) or type(value).__module__.startswith("triton"):
+        elif isinstance(value, torch.Tensor | torch.device) or type(value).__module__.startswith(("triton", "typing")):
             return
         elif isinstance(value, Enum):
             plain.append(f"{path}.name == {value.name!r}")
