@@ -62,8 +62,10 @@ class Drafter:
     def from_reference(self, shape: Shape, style: Style, keeps_ones: bool) -> Draft:
         """Inductor makes its choices for this shape. With `keeps_ones`, the draft takes its sizes of 1 as fixed."""
         checked = self._survey.check_shapes * (not self._task.leniency.own_size)
-        shapes = list(dict.fromkeys([shape, *self._survey.timed_shapes, *checked]))
-        entries = list(map(self._entry, shapes))
+        every = {at: self._entry(at) for at in dict.fromkeys([shape, *self._survey.timed_shapes, *checked])}
+        # A seed gets further drafts for the others.
+        shapes = [at for at, entry in every.items() if self._holdings or entry.kinds == every[shape].kinds]
+        entries = [every[at] for at in shapes]
         places = entries[0].places(entries[1:])
         # With symbols for its sizes Inductor takes three times as long, and a network's draft would miss most of a run.
         is_fixed = bool(self._holdings and self._survey.timed) and self._survey.is_network
@@ -77,14 +79,15 @@ class Drafter:
         self._require_checkable(shape, unmet)
         # An export's guard tests the weights.
         asserted = [test for test in tests if self._holdings and not _is_about(test, names[len(places) :])]
-        mark = MARK if unmet.keys().isdisjoint(checked) else PARTIAL_MARK
+        taken = [at for at in shapes if at not in unmet]
+        mark = MARK if set(checked) <= set(taken) else PARTIAL_MARK
         held = self._holdings or Holdings()
         exact = [EXACT_CONVOLUTIONS] * (not held.calls_cudnn) + [EXACT_PRODUCTS] * (not held.calls_cublas)
         switches = [TF32_PRODUCTS] if style.tf32 else exact
         plain = OutputCode(code).plain(names, self._fresh, traced.returned, asserted, switches, True, mark)
         operands = {names[at]: (paths[at], calls[0][at], at in traced.written) for at in used}
         draft = self._draft(plain, entries[0], operands, tests)
-        served = tuple(at for at in self._survey.timed_shapes if at not in unmet)
+        served = tuple(at for at in self._survey.timed_shapes if at in taken)
         # Inductor's other choices of knobs would each take seconds to judge.
         return replace(draft, shapes=served, definitions=draft.definitions[: 1 if is_fixed else None])
 
@@ -149,7 +152,7 @@ class Drafter:
 
         def function(given: list[Any]) -> Any:
             inputs = dict(enumerate(first)) | dict(zip(places, given, strict=False))
-            args, kwargs = spelt(list(inputs.values()))
+            args, kwargs = spelt(entries[0].nested(inputs.values()))
             if not isinstance(self._reference, torch.nn.Module):
                 return self._reference(*args, **kwargs)
             own = dict(zip(weights, given[len(places) :], strict=True))
@@ -162,9 +165,9 @@ class Drafter:
         table, contiguous = decompositions(style, self._task.may_mix), holdings.contiguous if holdings else ()
         served = calls[:1] if is_fixed else calls
         run = partial(trace, function, served, batched + [False] * len(weights), table, contiguous, keeps_ones)
-        traced, timed = run(), served[: len(self._survey.timed_shapes)]
+        traced = run()
         # A seed has to take every timed shape, and one draft for all of them also takes the sizes in between.
-        if not holdings and any(map(traced.has_fixed_a_size_of, timed)):
+        if not holdings and self._survey.timed_shapes[1:] and any(map(traced.has_fixed_a_size_of, served)):
             with suppress(RuntimeError):
                 traced, run = run(in_python=True), partial(run, in_python=True)
         if not holdings and isinstance(self._reference, torch.nn.Module):

@@ -1,14 +1,16 @@
 """The entry point that a draft is put behind: how it spells each operand, and which calls the draft is right for."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from harness.candidate.model import tensors_of
 from harness.candidate.module import Candidate
+from harness.candidate.watch import tensors_in
 from harness.draft.errors import NoDraft
 from harness.draft.trees import Namer
 from harness.probe.describe import bound, describe
@@ -38,7 +40,9 @@ def {name}({parameters}):
 
 class Entry:
     def __init__(self, frame: Candidate, inputs: tuple[Any, ...]) -> None:
-        self.inputs, self._frame = inputs, frame
+        self._frame = frame
+        self.inputs, self._structure = tree_flatten(inputs, lambda at: at is not inputs and not list(tensors_in(at)))
+        """With the items of each list or dict that holds tensors in its place."""
         self._call = describe(frame, inputs, ())
         if self._call.obstacle:
             raise NoDraft(self._call.obstacle)
@@ -46,14 +50,24 @@ class Entry:
         stars = filter(None, (given.vararg, given.kwarg))
         self._parameters = [at.arg for at in (*given.posonlyargs, *given.args, *given.kwonlyargs, *stars)]
 
+    @property
+    def kinds(self) -> list[object]:
+        """The calls that one draft serves agree in these."""
+        own = ((at.dim(), at.dtype) if torch.is_tensor(at) else type(at) is int or repr(at) for at in self.inputs)
+        return [self._structure, *own]
+
+    def nested(self, inputs: Iterable[Any]) -> tuple[Any, ...]:
+        """These in place of its own `inputs`, as the task gave those."""
+        return tuple(tree_unflatten(inputs, self._structure))
+
     def places(self, others: Sequence["Entry"]) -> list[int]:
         """Those of the inputs that are the draft's operands: tensors, and integers that differ in the other calls."""
+        if any(other._structure != self._structure for other in others):
+            raise NoDraft("a list or a dict among its inputs differs between its shapes")
         found = []
         for at, value in enumerate(self.inputs):
             if torch.is_tensor(value):
                 found.append(at)
-            elif isinstance(value, tuple | list) and any(map(torch.is_tensor, value)):
-                raise NoDraft("one of its inputs is a list of tensors")
             elif any(other.inputs[at] != value for other in others):
                 if type(value) is not int:
                     raise NoDraft(f"input {at}, which is no tensor and no integer, differs between its shapes")
@@ -62,7 +76,7 @@ class Entry:
 
     def path(self, place: int) -> str:
         mark = torch.empty(0)
-        marked = tuple(mark if at == place else value for at, value in enumerate(self.inputs))
+        marked = self.nested(mark if at == place else value for at, value in enumerate(self.inputs))
         names = bound(self._frame, marked)
         return next(at.path for at in describe(self._frame, marked, ()).operands if eval(at.path, names) is mark)
 

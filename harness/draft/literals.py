@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from harness.draft.errors import NoDraft
 
@@ -25,9 +26,26 @@ def computed_literal(func: Any, args: Any, kwargs: dict[str, Any], device: torch
     if not _is_literal(data := args[0] if args else kwargs["data"]):
         return None
     numbers = np.array(data, dtype=object)
-    if numbers.size > _MOST_NUMBERS:
+    return _computed(numbers, dtype or _dtype(numbers), device)
+
+
+def computed_constant(device: torch.device, constant: torch.Tensor) -> Any:
+    """For one that torch makes itself, of the number in `y[0] = 1` or the list in `x[[0, 2]]`."""
+    with _disable_current_modes():
+        if type(constant) is not torch.Tensor or constant.is_meta or not constant.numel():
+            return NotImplemented
+        _require_short(constant.numel())
+        numbers = np.array(constant.tolist(), dtype=object)
+    return _computed(numbers, constant.dtype, device)
+
+
+def _require_short(count: int) -> None:
+    if count > _MOST_NUMBERS:
         raise NoDraft(f"it writes out a tensor of more than {_MOST_NUMBERS} numbers")
-    dtype = dtype or _dtype(numbers)
+
+
+def _computed(numbers: np.ndarray, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    _require_short(numbers.size)
     first, *others = (torch.full((), number, dtype=dtype, device=device) for number in numbers.flat)
     places, found = torch.arange(numbers.size, device=device), first.expand(numbers.size)
     for place, number in enumerate(others, 1):

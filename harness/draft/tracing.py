@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from harness.draft.errors import NoDraft
-from harness.draft.literals import computed_literal
+from harness.draft.literals import computed_constant, computed_literal
 
 # Inductor takes about 30 ms for each, and a recurrence in Python has thousands.
 _MOST_CALLS = 1_500
@@ -100,12 +101,17 @@ def trace(
         found.update(returned=re.sub(r"<((?:out|given)\[\d+\])>", r"{\1}", spelt), outputs=len(outputs))
         return outputs
 
+    def constants(device: torch.device) -> dict[Any, Callable[..., Any]]:
+        return {torch.ops.aten.lift_fresh.default: partial(computed_constant, device)}
+
+    table = {**decompositions, **constants(_CARD)}
     versions = [getattr(at, "_version", 0) for at in inputs]
     with mode, enable_python_dispatcher() if in_python else nullcontext():
         try:
-            graph = make_fx(flat, dict(decompositions))(*inputs)
+            graph = make_fx(flat, table)(*inputs)
         except _Differentiates:
-            graph = make_fx(_on_the_card(make_fx(flat)(*map(_on_meta, inputs))), dict(decompositions))(*inputs)
+            on_meta = make_fx(flat, constants(torch.device("meta")))(*map(_on_meta, inputs))
+            graph = make_fx(_on_the_card(on_meta), table)(*inputs)
         except AssertionError as error:
             if "convert all Tensors to FakeTensors" not in str(error):
                 raise
@@ -118,7 +124,7 @@ def trace(
             # `matmul` of three axes by two takes symbols only in its Python form. The operators' usual forms go first,
             # since they fix more sizes, and Inductor is then much quicker.
             with enable_python_dispatcher():
-                graph = make_fx(flat, dict(decompositions))(*inputs)
+                graph = make_fx(flat, table)(*inputs)
     written = [at for at, value in enumerate(inputs) if getattr(value, "_version", 0) != versions[at]]
     if any(node.op == "get_attr" for node in graph.graph.nodes):
         raise NoDraft(_STRAY)

@@ -10,6 +10,7 @@ from harness.formats.folder import MAX_CASES, Published, numbered, task_code, te
 from harness.source.text import pasting_hint, read_source
 
 FILE, FORMAT, ENTRY = "task.yml", "gpumode", "custom_kernel"
+PLAIN_SUBMISSION = f"from reference import ref_kernel\n\n\ndef {ENTRY}(data):\n    return ref_kernel(data)\n"
 _NOT_MODULES = ("eval.py", "submission.py")
 
 

@@ -2,8 +2,10 @@
 
 import ast
 import re
+from collections.abc import Iterable
 
 from harness import Task
+from harness.formats import gpumode
 from harness.source.outline import DEFAULT_ENTRY, Outline, free_names, methods, written
 from harness.source.text import inspect_source
 from harness.suite.stub import is_stub
@@ -27,19 +29,32 @@ def lacks_kernel(source: str) -> bool:
 
 
 def needs_draft(task: Task, source: str) -> bool:
-    return lacks_kernel(source) or bool(task.examples and not inspect_source(source) and is_plain_torch(source))
+    """A benchmark's folder often comes with a solution in plain torch, for its users to replace."""
+    may_be_torch = bool(task.examples or task.published) and not inspect_source(source)
+    harmless = [name for name, text in task.modules if "triton" not in text]
+    return lacks_kernel(source) or (may_be_torch and is_plain_torch(source, harmless))
 
 
-def is_plain_torch(source: str) -> bool:
-    """Whether it has no way to reach a Triton kernel."""
+def is_plain_torch(source: str, harmless: Iterable[str] = ()) -> bool:
+    """Whether it has no way to reach a Triton kernel. The `harmless` modules have none either."""
     nodes = list(ast.walk(parse(source)))
     modules = [at.name for node in nodes if isinstance(node, ast.Import) for at in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    return {name.partition(".")[0] for name in modules} <= _PLAIN_TORCH and "torch.ops." not in source
+    return {name.partition(".")[0] for name in modules} <= {*_PLAIN_TORCH, *harmless} and "torch.ops." not in source
 
 
-def torch_file(task: Task) -> str:
-    """A kernel file whose entry point calls the task's reference."""
+def torch_file(task: Task, given: str) -> str:
+    """A kernel file that computes in torch: the one that was `given` if it does, and else a call of the reference."""
+    if task.examples and task.seed:
+        return task.seed
+    if task.published and not (lacks_kernel(given) or is_output_code(given)):
+        outline = Outline(parse(given))
+        if outline.called(outline.entry(task.entry)):
+            return given
+    return gpumode.PLAIN_SUBMISSION if task.published.get("format") == gpumode.FORMAT else _calling_reference(task)
+
+
+def _calling_reference(task: Task) -> str:
     code = with_plain_lines(task.code).rstrip()
     outline = Outline(parse(code))
     if task.is_model:

@@ -31,7 +31,7 @@ async def drafted_seed(
 
 async def _written(harness: Harness, given: str, styles: Sequence[Style]) -> tuple[str | Verdict, Sequence[Style]]:
     task = harness.task
-    frame = task.seed if task.examples and task.seed else frames.torch_file(task)
+    frame = frames.torch_file(task, given)
     entry, failures = Outline(parse(frame)).entry(task.entry, task.is_model), []
     if frames.is_output_code(given):
         draft = await harness.adopt(frame, given)

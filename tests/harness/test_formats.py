@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -182,6 +185,41 @@ def test_many_workloads_are_one_search_and_the_export_is_a_solution(grader, tmp_
     exported = json.loads(text := (tmp_path / "tuned.json").read_text())
     assert (exported["definition"], exported["spec"]["entry_point"]) == (DEFINITION["name"], "kernel.py::scaled")
     assert khone("export", out, "--solution").stdout == text and grader.grade(folder, text).ok
+
+
+AS_THE_BENCHMARK_CALLS = """
+import torch, best
+x, launches = torch.rand(65536), []
+for kernel in (at for at in vars(best).values() if hasattr(at, "add_pre_run_hook")):
+    kernel.add_pre_run_hook(lambda *_, **__: launches.append(1))
+for data in (x.double(), x):
+    total = best.custom_kernel((data, {"factor": torch.full((1,), 2.0)}, torch.empty(1)))
+    print(round(float(total / x.sum())), bool(launches))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "plain",
+    [
+        None,
+        "from reference import ref_kernel as custom_kernel\n",
+        "#!POPCORN leaderboard total\n\n\ndef custom_kernel(data):\n    return data[0].sum() * data[1]['factor']\n",
+    ],
+    ids=["none", "an alias", "a function"],
+)
+def test_a_submission_without_triton_makes_way_for_a_draft_that_takes_one_tuple(grader, tmp_path, plain):
+    folder, out = gpumode_folder(tmp_path), tmp_path / "run"
+    (folder / "submission.py").write_text(plain) if plain else (folder / "submission.py").unlink()
+    done = khone("run", folder, "--trials", 1, "--out", out, "--device", "cpu", "--json", drafts=True)
+    assert json.loads(done.stdout)["verified"]
+    best = (out / "best.py").read_text()
+    assert grader.grade(folder, best).official == "passes" and best.startswith("#!") == ("#!" in str(plain))
+    settings = {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(map(str, (out, folder, tmp_path)))}
+    called = subprocess.run(
+        [sys.executable, "-c", AS_THE_BENCHMARK_CALLS], env=os.environ | settings, capture_output=True, text=True
+    )
+    assert called.stdout.split() == ["2", "False", "2", "True"], called.stderr
 
 
 @pytest.mark.slow

@@ -51,6 +51,17 @@ def with_literals(x):
     return torch.minimum(grey, torch.tensor(0.5)) / x.new_tensor(x.shape[0]).sqrt()
 
 
+def with_assignments(x):
+    y = x[:, [2, 0, 1]] * torch.Tensor([1, 2, 3]).to(x.device)
+    y[:, 0] = 0
+    y[y < -1] = -1.0
+    return y
+
+
+def scaled(x, by):
+    return (x * by).tanh()
+
+
 def convolved(x, weight):
     return F.silu(F.conv1d(F.pad(x, (3, 0)), weight[:, None], groups=x.shape[1]))
 
@@ -67,13 +78,21 @@ def in_chunks(q, k):
     ("function", "shapes", "drafts"),
     [
         (with_literals, [[(8, 9, 3)]], 1),
+        (with_assignments, [[(7, 3)]], 1),
+        (scaled, [[(7, 9), 0.5], [(8, 9), 0.25]], 2),
         (convolved, [[(2, 8, 20), (8, 4)], [(2, 16, 30), (16, 4)]], 2),
         (in_chunks, [[(2, 32, 2, 16)] * 2, [(3, 48, 3, 16)] * 2], 1),
     ],
-    ids=["literals", "a draft for each number of channels", "one draft for all numbers of heads"],
+    ids=[
+        "literals",
+        "assignments",
+        "a draft for each float",
+        "a draft for each number of channels",
+        "one draft for all numbers of heads",
+    ],
 )
 def test_every_example_gets_a_draft(function, shapes, drafts, device):
-    examples = [tuple(torch.randn(at, device=device) for at in call) for call in shapes]
+    examples = [tuple(at if type(at) is float else torch.randn(at, device=device) for at in call) for call in shapes]
     tuned = khone.tune(function, examples, trials=1, device=device)
     assert tuned.source.count(f'"""{MARK}') == drafts
     for example in examples:
