@@ -80,6 +80,9 @@ def _held(candidate: Candidate) -> Held:
         if not (literal(value) or callable(value) or inspect.ismodule(value)):
             held.add(name, value)
     for path, layer in layers.items():
+        # A draft does a layer's work without calling it.
+        if layer is not candidate.target and not (layer._forward_hooks or layer._forward_pre_hooks):
+            held.baked.append(f"not ({path}._forward_hooks or {path}._forward_pre_hooks)")
         listed = _attribute_names(candidate, layer)
         # The code of another file's layer may read any of its attributes.
         is_foreign = type(layer).__module__ != candidate.module.__name__

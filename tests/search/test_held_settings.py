@@ -127,6 +127,15 @@ def test_a_winner_that_keeps_the_host_code_takes_any_value_of_the_rest(exported,
     assert is_served(exported(*BAKED[name], is_draft=False)(is_other=True))
 
 
+@pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])
+def test_a_hook_on_a_layer_runs_the_seed_and_one_on_the_module_does_not(exported, register):
+    model = exported("nn.Sequential(nn.ReLU())", "None", is_draft=True)()
+    getattr(model, register)(lambda *_: None)
+    with getattr(model.held[0], register)(lambda *_: None):
+        assert not is_served(model)
+    assert is_served(model)
+
+
 def test_a_logger_is_no_setting(exported):
     assert is_served(exported("logging.getLogger('a')", "logging.getLogger('b')", is_draft=True)(is_other=True))
 
