@@ -17,7 +17,8 @@ from search.source.edits import Text
 def extract(function: Callable[..., Any]) -> tuple[str, str]:
     """The source, and the function's name in it."""
     if not inspect.isfunction(inner := inspect.unwrap(function)) or inner.__name__ == "<lambda>":
-        raise UsageError(f"{function!r} is no function made with `def`")
+        name = getattr(function, "__name__", type(function).__name__)
+        raise UsageError(f"{name} is no function made with `def`; to have plain torch drafted, write it as one")
     file = _File(inner.__module__)
     file.add(inner.__name__, function)
     return "\n".join(sorted(file.imports)) + "\n\n\n" + "\n\n\n".join(file.definitions) + "\n", inner.__name__
