@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -18,13 +19,14 @@ import torch
 from harness.probe.describe import equals, is_plain, literal
 
 _OF_EVERY_MODULE = vars(torch.nn.Module())
+_MOST_ITEMS = 32
 
 
 class Held:
     def __init__(self, mentioned: set[str], layers: Mapping[str, torch.nn.Module]) -> None:
         """`mentioned` are the attributes that the file's code names. The `layers` have their tests already."""
         self.plain: list[str] = []
-        """Of plain data, on which any winner may rely."""
+        """Of the plain data that the file's code reads, on which any winner may rely."""
         self.baked: list[str] = []
         """Of all the rest. Host code reads those anew in each call, but a draft has them written into its kernels."""
         self.untraceable: list[str] = []
@@ -39,7 +41,7 @@ class Held:
             plain.append(equals(path, text))
         elif is_plain(value):
             baked.append(f"{path} == {value!r}")
-        elif isinstance(value, torch.Tensor | torch.device) or type(value).__module__.startswith(("triton", "typing")):
+        elif _is_no_setting(value):
             return
         elif isinstance(value, Enum):
             plain.append(f"{path}.name == {value.name!r}")
@@ -60,7 +62,10 @@ class Held:
             baked.append(f"type({path}).__name__ == {type(value).__name__!r}")
             baked += [f"len({path}) == {len(value)}"] if is_sized else []
             for step, part in self._parts(value):
-                self.add(path + step, part, self.untraceable if isinstance(value, partial) else tests)
+                # Each test costs every call some host time.
+                is_read = len(value) <= _MOST_ITEMS if is_sized else step[1:] in self._mentioned
+                own = self.untraceable if isinstance(value, partial) else plain if is_read else baked
+                self.add(path + step, part, own)
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, tuple | list):
@@ -99,6 +104,11 @@ def mentioned_attributes(tree: ast.AST) -> set[str]:
             found.add(node.attr if isinstance(node, ast.Attribute) else str(node.value))
         pending += [(child, is_building) for child in ast.iter_child_nodes(node)]
     return found
+
+
+def _is_no_setting(value: object) -> bool:
+    is_of_a_library = type(value).__module__.startswith(("triton", "typing"))
+    return is_of_a_library or isinstance(value, torch.Tensor | torch.device) or value is os.environ
 
 
 def _inside_function(function: Any) -> Iterator[tuple[str, Any]]:

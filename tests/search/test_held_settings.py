@@ -13,7 +13,7 @@ from tests.routes import route
 pytestmark = pytest.mark.internals
 
 X = torch.ones(4, 8)
-MODULE = '''import enum, functools, logging, types
+MODULE = '''import enum, functools, logging, os, types
 from dataclasses import dataclass
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from torch import nn
 @dataclass
 class Config:
     inner: object
+    unread: int = 0
 
 class Options:
     __slots__ = ("_eps",)
@@ -43,6 +44,9 @@ class Block(nn.Module):
     def __init__(self, held):
         super().__init__()
         self.held = held
+
+def fields(config):
+    return config.inner.n
 
 def host(x, held):
     """Plain."""
@@ -69,6 +73,8 @@ DATA = {
     ),
 }
 TRACEABLE = {
+    "a field that the file does not read": ("Config(1, unread=1)", "Config(1, unread=2)"),
+    "a long table": ("[*map(Config, range(40))]", "[*map(Config, range(1, 41))]"),
     "a function": ("F.relu", "F.silu"),
     "a builtin": ("F.gelu", "torch.tanh"),
     "a list of functions": ("[F.relu]", "[F.relu, F.silu]"),
@@ -122,7 +128,7 @@ def test_a_draft_is_guarded_on_all_that_it_may_have_written_into_its_kernels(exp
     assert (is_served(built()), is_served(built(is_other=True))) == (True, False)
 
 
-@pytest.mark.parametrize("name", ["a function", "a numpy scalar", "a closure"])
+@pytest.mark.parametrize("name", ["a function", "a closure", "a long table", "a field that the file does not read"])
 def test_a_winner_that_keeps_the_host_code_takes_any_value_of_the_rest(exported, name):
     assert is_served(exported(*BAKED[name], is_draft=False)(is_other=True))
 
@@ -138,6 +144,12 @@ def test_a_hook_on_a_layer_runs_the_seed_and_one_on_the_module_does_not(exported
 
 def test_a_logger_is_no_setting(exported):
     assert is_served(exported("logging.getLogger('a')", "logging.getLogger('b')", is_draft=True)(is_other=True))
+
+
+def test_the_environment_stays_out_of_an_export(exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "not for the file")
+    assert is_served(exported("os.environ", "None", is_draft=True)())
+    assert "not for the file" not in (tmp_path / "best.py").read_text()
 
 
 def test_a_changed_field_of_a_global_runs_the_seed():
