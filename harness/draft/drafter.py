@@ -27,7 +27,7 @@ from harness.draft.trees import Namer
 from harness.draft.vendors import decompositions
 from harness.source.outline import DEFAULT_ENTRY
 from harness.task import Survey, Task
-from harness.values.draft import MARK, PARTIAL_MARK, Draft, Holdings, Style
+from harness.values.draft import MARK, PARTIAL_MARK, Draft, Holdings, Style, can_be_interpreted
 from harness.values.stage import PROGRESS
 from harness.values.verdict import Shape, shape_name
 
@@ -130,8 +130,7 @@ class Drafter:
         call = f"{plain.name}({', '.join(operands[name][0] for name in plain.parameters)})"
         if self._holdings:
             return Draft(plain.imports, plain.definitions, call)
-        # Triton's own interpreter has no libdevice.
-        is_interpreted = not self._survey.timed and "libdevice" not in plain.definitions[0]
+        is_interpreted = not self._survey.timed and can_be_interpreted(plain.definitions[0])
         guard, test = entry.guard(self._fresh, operands, tests, is_interpreted, self._needs_training)
         imports = ("import math",) * ("math." in guard) + plain.imports
         return Draft(

@@ -17,7 +17,10 @@ _NUMBERS = (*_WHOLE, float, torch.SymFloat)
 
 
 def computed_literal(func: Any, args: Any, kwargs: dict[str, Any], device: torch.device) -> torch.Tensor | None:
-    """What the call returns, if it makes a tensor of plain numbers. It is on `device`, wherever it was asked for."""
+    """What the call returns, if it makes a tensor of plain numbers. It is on `device`, wherever it was asked for.
+
+    By the time that `computed_constant` saw it, a size among them would be fixed, and `new_tensor`'s data lost.
+    """
     dtype = kwargs.get("dtype")
     if func is torch.Tensor.new_tensor:
         dtype, args = dtype or args[0].dtype, args[1:]

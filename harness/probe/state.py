@@ -28,13 +28,14 @@ _SWITCH = re.compile(
 
 def state_of(candidate: Candidate, call: Callable[[], object]) -> Signature:
     """Whatever `call` changes is a cache or a counter, and no setting."""
-    before, first = _settings(candidate) | _attributes(candidate), _held(candidate)
-    held = [at for _, layer in _layers(candidate) for at in (*layer.parameters(False), *layer.buffers(False))]
-    held += [at for _, layer in _layers(candidate) for at in vars(layer).values() if torch.is_tensor(at)]
-    layouts = {id(tensor): layout for tensor in held if (layout := _layout(tensor))}
+    mentioned = mentioned_attributes(candidate.outline.tree)
+    before, first = _settings(candidate, mentioned)
+    tensors = [at for _, layer in _layers(candidate) for at in (*layer.parameters(False), *layer.buffers(False))]
+    tensors += [at for _, layer in _layers(candidate) for at in vars(layer).values() if torch.is_tensor(at)]
+    layouts = {id(tensor): layout for tensor in tensors if (layout := _layout(tensor))}
     stored = _stored(candidate)
     call()
-    after, last = _settings(candidate) | _attributes(candidate), _held(candidate)
+    after, last = _settings(candidate, mentioned)
     steady = {path: text for path, text in before.items() if after.get(path) == text}
     tests = [equals(path, text) for path, text in steady.items()] + _in_both(first.plain, last.plain)
     untraceable = _in_both(first.untraceable, last.untraceable)
@@ -72,12 +73,14 @@ def _in_both(first: list[str], last: list[str]) -> list[str]:
     return [test for test in first if test in kept]
 
 
-def _held(candidate: Candidate) -> Held:
-    """What `_settings` and `_attributes` leave out."""
-    mentioned, layers = mentioned_attributes(candidate.outline.tree), dict(_layers(candidate))
+def _settings(candidate: Candidate, mentioned: set[str]) -> tuple[dict[str, str], Held]:
+    """A literal for each plain global, switch and attribute, and the tests of all the others."""
+    literals, layers = {}, dict(_layers(candidate))
     held = Held(mentioned, layers)
     for name, value in _globals(candidate).items():
-        if not (literal(value) or callable(value) or inspect.ismodule(value)):
+        if text := literal(value):
+            literals[name] = text
+        elif not (callable(value) or inspect.ismodule(value)):
             held.add(name, value)
     for path, layer in layers.items():
         # A draft does a layer's work without calling it.
@@ -86,17 +89,14 @@ def _held(candidate: Candidate) -> Held:
         listed = _attribute_names(candidate, layer)
         # The code of another file's layer may read any of its attributes.
         is_foreign = type(layer).__module__ != candidate.module.__name__
-        for name in dict.fromkeys([*listed, *data_names(layer, mentioned)]):
-            value = getattr(layer, name, None)
+        for name in (at for at in dict.fromkeys([*listed, *data_names(layer, mentioned)]) if hasattr(layer, at)):
+            value = getattr(layer, name)
             is_method = name not in vars(layer) and callable(value)
-            if not (is_method or (name in listed and literal(value))) and (name in mentioned or is_foreign):
+            if name in listed and (text := literal(value)):
+                literals[f"{path}.{name}"] = text
+            elif not is_method and (name in mentioned or is_foreign):
                 held.add(f"{path}.{name}", value, None if name in mentioned else held.baked)
-    return held
-
-
-def _settings(candidate: Candidate) -> dict[str, str]:
-    """The plain globals and the switches that host code reads."""
-    return {path: text for path, value in _globals(candidate).items() if (text := literal(value))}
+    return literals, held
 
 
 def _globals(candidate: Candidate) -> dict[str, object]:
@@ -129,15 +129,6 @@ def _layers(candidate: Candidate) -> Iterator[tuple[str, torch.nn.Module]]:
         own = next((at.arg for at in given.posonlyargs + given.args), "self")
         for name, layer in candidate.target.named_modules():
             yield own + "".join(f"._modules[{part!r}]" for part in name.split(".") if part), layer
-
-
-def _attributes(candidate: Candidate) -> dict[str, str]:
-    found = {}
-    for path, layer in _layers(candidate):
-        for name in _attribute_names(candidate, layer):
-            if text := literal(getattr(layer, name, ...)):
-                found[f"{path}.{name}"] = text
-    return found
 
 
 def _attribute_names(candidate: Candidate, layer: Any) -> list[str]:

@@ -59,6 +59,11 @@ def is_draft(source: str) -> bool:
     return f'"""{MARK}' in source
 
 
+def can_be_interpreted(source: str) -> bool:
+    """Triton's own interpreter has no libdevice."""
+    return "libdevice" not in source
+
+
 def is_draft_host(function: ast.FunctionDef) -> bool:
     return (ast.get_docstring(function) or "").startswith(MARK)
 

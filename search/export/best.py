@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from harness.source.outline import free_names, methods
-from harness.values.draft import is_draft
+from harness.values.draft import can_be_interpreted, is_draft
 from harness.values.probe import PICKER
 from search.export.dispatch import Choice, Platform, picker, unguarded_picker
 from search.export.domain import Route
@@ -165,7 +165,7 @@ def _of_a_draft(route: Route, platform: Platform) -> tuple[str, ...]:
     """It leaves the CPU to the seed, which may compute there in torch, unless Triton's interpreter can run it."""
     call = route.domain.signature
     on_card = f"{call.operands[0].path}.is_cuda"
-    runs = on_card if "libdevice" in route.source else f"({on_card} or triton.knobs.runtime.interpret)"
+    runs = f"({on_card} or triton.knobs.runtime.interpret)" if can_be_interpreted(route.source) else on_card
     return (*call.baked, *[runs] * platform.is_interpreted)
 
 
