@@ -116,9 +116,7 @@ class Entry:
             *call.tests,
             *(f"{at} == {value}" for at, value in (call.values | numbers).items() if at not in paths),
         ]
-        # A subclass of the module may use it too.
-        settings += [test for test in state.state if not test.startswith(f"type({self._parameters[0]})")]
-        settings += state.baked
+        settings += [*state.state, *state.baked]
         settings += [
             f"{'not ' * (not flag)}{path}.training"
             for path, flag in state.training.items()

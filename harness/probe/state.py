@@ -86,15 +86,18 @@ def _settings(candidate: Candidate, mentioned: set[str]) -> tuple[dict[str, str]
         # A draft does a layer's work without calling it.
         if layer is not candidate.target and not (layer._forward_hooks or layer._forward_pre_hooks):
             held.baked.append(f"not ({path}._forward_hooks or {path}._forward_pre_hooks)")
+        if layer is not candidate.target and "forward" not in vars(layer):
+            held.baked.append(f"'forward' not in {path}.__dict__")
         listed = _attribute_names(candidate, layer)
         # The code of another file's layer may read any of its attributes.
         is_foreign = type(layer).__module__ != candidate.module.__name__
         for name in (at for at in dict.fromkeys([*listed, *data_names(layer, mentioned)]) if hasattr(layer, at)):
             value = getattr(layer, name)
-            is_method = name not in vars(layer) and callable(value)
             if name in listed and (text := literal(value)):
                 literals[f"{path}.{name}"] = text
-            elif not is_method and (name in mentioned or is_foreign):
+            elif name not in vars(layer) and callable(value):
+                held.baked += [f"{name!r} not in {path}.__dict__"] * (name in mentioned)
+            elif name in mentioned or is_foreign:
                 held.add(f"{path}.{name}", value, None if name in mentioned else held.baked)
     return literals, held
 

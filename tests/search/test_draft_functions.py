@@ -150,6 +150,7 @@ for given in [(0.5, "relu", 4), (1.5, "relu", 4), (0.5, "silu", 4), (0.5, "relu"
     ours = names["ModelNew"](*given)
     torch.testing.assert_close(ours(x), names["Model"](*given)(x))
     print(names["is_drafted_call"](ours, x))
+print(names["is_drafted_call"](type("Derived", (names["ModelNew"],), {})(0.5, "relu", 4), x))
 """
 
 
@@ -163,4 +164,4 @@ def test_a_module_that_was_built_with_other_arguments_is_left_to_torch(tmp_path,
     called = subprocess.run(
         [sys.executable, "-c", CALLS, tmp_path / "run/best.py", device], env=environment, capture_output=True, text=True
     )
-    assert called.stdout.split() == ["True", "False", "False", "False"], called.stderr
+    assert called.stdout.split() == ["True", "False", "False", "False", "False"], called.stderr

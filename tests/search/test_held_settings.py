@@ -45,6 +45,9 @@ class Block(nn.Module):
         super().__init__()
         self.held = held
 
+    def inner(self, x):
+        return x
+
 def fields(config):
     return config.inner.n
 
@@ -140,6 +143,14 @@ def test_a_hook_on_a_layer_runs_the_seed_and_one_on_the_module_does_not(exported
     with getattr(model.held[0], register)(lambda *_: None):
         assert not is_served(model)
     assert is_served(model)
+
+
+@pytest.mark.parametrize("method", ["forward", "inner"])
+def test_a_method_that_an_instance_has_replaced_runs_the_seed(exported, method):
+    model = exported("Block(1)", "None", is_draft=True)()
+    assert is_served(model)
+    setattr(model.held, method, torch.tanh)
+    assert not is_served(model)
 
 
 def test_a_logger_is_no_setting(exported):
