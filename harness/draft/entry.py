@@ -15,6 +15,7 @@ from harness.draft.errors import NoDraft
 from harness.draft.trees import Namer
 from harness.probe.describe import bound, describe
 from harness.probe.state import state_of
+from harness.source.lookups import looked_up_once
 
 _GUARD = '''\
 def {is_operand}(tensor, dtype, rank, device):
@@ -136,7 +137,7 @@ class Entry:
             name=name,
             is_operand=is_operand,
             parameters=", ".join(self._parameters),
-            settings="\n            and ".join(settings),
+            settings="\n            and ".join(looked_up_once(settings, " ".join(self._parameters))),
             operands="\n        ".join(f"{name} = {path}" for name, path in renamed.items()),
             first=first,
             tests="\n            and ".join([*tests, *sizes]),

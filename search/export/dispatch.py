@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
+from harness.source.lookups import looked_up_once
 from harness.values.probe import AS_BUILT, EVAL, PICKER, TRAIN, Operand
 from search.export.domain import Domain
 from search.rewrite.editor import indented
@@ -140,6 +141,7 @@ class _Writer:
                 f"if {_joined(conditions or ['True'], 'and')}:",
                 f"{_STEP}return {choice.winner}  # {choice.note}",
             ]
+        tests = list(looked_up_once(tests, " ".join([*self._parameters, *lines])))
         return f"if {_joined(tests, 'and', always=True)}:\n" + indented("\n".join(lines), _STEP)
 
     def _memory_tests(self, operands: Sequence[Operand]) -> Iterator[str]:

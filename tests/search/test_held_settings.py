@@ -1,10 +1,16 @@
 """A module that was built with other settings runs the seed, wherever it holds them."""
 
+import inspect
+from types import SimpleNamespace
+from unittest import mock
+
 import pytest
 import torch
 
 from benchmarks.common import import_file
+from harness.source.lookups import looked_up_once
 from harness.values.draft import MARK
+from harness.values.probe import PICKER
 from search.export.best import compose
 from search.export.dispatch import Platform
 from search.tuning.examples import Example
@@ -188,3 +194,26 @@ def test_torch_compile_takes_the_guard_in_one_graph(exported, tmp_path, name):
     torch.compiler.reset()
     compiled = torch.compile(import_file(best).ModelNew(), fullgraph=True, backend="eager")
     assert is_served(compiled) == (name not in UNTRACEABLE)
+
+
+@pytest.mark.parametrize("is_draft", [False, True])
+def test_each_layer_is_looked_up_once_and_keeps_its_own_tests(exported, is_draft):
+    nested = "nn.Sequential(*(nn.Sequential(nn.LeakyReLU(0.25), Block(at)) for at in range(11)))"
+    model = exported(nested, "None", is_draft)()
+    guard = inspect.getsource(type(model).forward.__globals__[PICKER]).partition("training = ")[0]
+    assert guard.count("._modules[") == len([*model.modules()]) - 1
+    for activation, block in model.held:
+        for layer, name in ((activation, "negative_slope"), (block, "held")):
+            with mock.patch.object(layer, name, 0.5):
+                assert not is_served(model)
+            assert is_served(model)
+
+
+def test_a_layers_short_name_changes_no_string_and_hides_no_other_name():
+    path = "self._modules['a\"]']"
+    tests = [f"type({path}).__name__ == 'Block'", f"{path}.held == {path!r}", "layer_1 == 1", "_layer_1 == 2"]
+    owner = SimpleNamespace(_modules={'a"]': type("Block", (), {"held": path})()})
+    short = " and ".join(looked_up_once(tests, "self __layer_1"))
+    names = {"self": owner, "layer_1": 1, "_layer_1": 2, "__layer_1": 3}
+    assert eval(short, names)
+    assert names["__layer_1"] == 3
