@@ -4,8 +4,10 @@ python -m tests.exports [cpu|cuda] [COUNT] does so for that many of the gallery'
 """
 
 import asyncio
+import math
 import sys
 from random import Random
+from unittest import mock
 
 import torch
 
@@ -75,9 +77,10 @@ async def finished(harness, seed, *winners):
     for number, source in enumerate((seed, *winners)):
         leaders.observe(Trial(number, (), number, "script", shape, source, str(number), Status.OK, leader=True))
     finisher = Finisher(harness, leaders, seed)
-    # A random mutant is seldom faster, and here only its results matter.
+    # A random mutant is seldom faster, and here only its results matter, at its own size and at the others.
     finisher._gains = lambda standing: True
-    return await finisher.finish()
+    with mock.patch("search.domains.examiner._NOISE", math.inf):
+        return await finisher.finish()
 
 
 def disagreements(case, device, seed=0):
