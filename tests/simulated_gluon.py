@@ -218,6 +218,7 @@ gl = _Language(
     arange=lambda start, end, layout: tl.arange(start, end),
     full=lambda shape, value, dtype, layout: tl.full(shape, value, dtype),
     convert_layout=_convert,
+    inline_asm_elementwise=lambda move, constraints, operands, *_, **__: operands[0],
     num_warps=lambda: getattr(getcurrent(), "warps", LAUNCHES[-1]),
     static_assert=_static_assert,
     warp_specialize=_specialize,

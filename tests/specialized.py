@@ -116,6 +116,7 @@ CENTRED = edited(MATMUL, "    mask = (rows", "    acc -= tl.max(acc, 0)[None, :]
 _SQUARE, _HEADS = ((264, 72, 200), (4096, 4104, 1000), (8, 8, 8)), ((1, 2, 200, 32), (3, 16, 2000, 128), (1, 1, 1, 16))
 CASES = {
     "matmul": Case("matmul", _SQUARE),
+    "matmul, wide": Case("matmul", ((264, 328, 72), *_SQUARE[1:]), edited(MATMUL, "= 64, 64, 32", "= 128, 256, 64")),
     "matmul, strided": Case("matmul", _SQUARE, (STYLES / "matmul/strided.py").read_text()),
     "matmul, turned and cast": Case("matmul", _SQUARE, TURNED),
     "matmul, columns reduced": Case("matmul", _SQUARE, CENTRED),
@@ -192,13 +193,16 @@ def simulated(case, source, repeats):
 
 def compiled(case, source, repeats):
     from harness.candidate.no_gpu import pretending
+    from harness.compile.hazards import fault_in
     from harness.hooks.internals import TAP
 
     launches = []
     TAP.on_compiled = launches.append
     with pretending("meta"):
         loaded(source)(*(at.to("meta") for at in inputs(case, case.shapes[0], "cpu")))
-    return 0 if any("warp_specialize" in at.ttir for at in launches) else "the plain kernel ran"
+    if not any("warp_specialize" in at.ttir for at in launches):
+        return "the plain kernel ran"
+    return next(filter(None, (fault_in(at.name, at.ptx, at.cubin) for at in launches)), 0)
 
 
 def on_gpu(case, source, repeats):

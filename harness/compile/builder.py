@@ -21,7 +21,7 @@ from harness.compile.capture import Capture
 from harness.compile.cubin import Cubin, read_cubin
 from harness.compile.estimate import estimate_us, operator_us, resident_programs
 from harness.compile.guesses import Guesses
-from harness.compile.hazards import overwrites_an_operand
+from harness.compile.hazards import fault_in
 from harness.compile.tracer import trace
 from harness.draft.child import in_a_child
 from harness.draft.drafter import Drafter, as_it_is_called
@@ -178,7 +178,7 @@ class Builder:
             spatial_state=_spatial_state(launches[heaviest], cubins[heaviest], survey.card) if launches else None,
             moved_bytes=sum(tensor.nbytes for tensor in tensors_in((inputs, outputs))),
             broken_rule=broken_rule,
-            miscompiled=next((at.name for at in launches if overwrites_an_operand(at.ptx, at.cubin)), ""),
+            miscompiled=next(filter(None, (fault_in(at.name, at.ptx, at.cubin) for at in launches)), ""),
             launches=_by_line(launches, times, candidate.filename, survey.card),
             torch_ops=tuple(Launch(name, estimate=round(us, 2)) for name, us in torch_us.items()),
         )

@@ -23,7 +23,7 @@ class Build:
     broken_rule: Verdict | None = None
     """Set where torch, or nothing, does the work on this shape. Without a GPU only a build sees the timed shapes."""
     miscompiled: str = ""
-    """A kernel into which ptxas has put a race."""
+    """A fault that ptxas has put into one of the kernels."""
     launches: tuple[Launch, ...] = ()
     torch_ops: tuple[Launch, ...] = ()
     """Those that read or write data, each with the estimate of all its calls."""

@@ -124,7 +124,7 @@ class Examiner:
             *(self.harness.build_for(at, shape, self.known[shape]) for at in dict.fromkeys([*sources, self.seed]))
         )
         compiled = ((at, build) for at, build in zip(sources, built, strict=False) if not isinstance(build, Verdict))
-        usable = [at for at, build in compiled if not _adds_a_race(build, built[0])]
+        usable = [at for at, build in compiled if not _adds_a_fault(build, built[0])]
         if self.is_timed:
             found = await self._compare(usable, Probe(self.like, shape), rounds) if usable else ()
             times = {at: comparison.latency_us for at, comparison in zip(usable, found, strict=True)}
@@ -162,7 +162,7 @@ class Examiner:
             built = await asyncio.gather(
                 *(self.harness.build_for(at, self.like, self.known[self.like]) for at in sources)
             )
-            if _adds_a_race(built[0], built[-1]):
+            if _adds_a_fault(built[0], built[-1]):
                 return False
         found = await self.comparison(sketch.source, probe)
         if found.agreement is Agreement.UNTESTED and (other := self.stand_ins.check_probe()) and not self.is_timed:
@@ -236,7 +236,7 @@ class Examiner:
         return True
 
 
-def _adds_a_race(build: Build | Verdict, seeds: Build | Verdict) -> bool:
+def _adds_a_fault(build: Build | Verdict, seeds: Build | Verdict) -> bool:
     """A winner's machine code was read in its trial, but other sizes and fewer constants give other code."""
     return isinstance(build, Build) and bool(build.miscompiled) and not (isinstance(seeds, Build) and seeds.miscompiled)
 

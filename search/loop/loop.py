@@ -86,7 +86,7 @@ class Loop:
                 return record(with_verdict(trial, build))
             trial = _with_build(trial, build)
             limits.learn(limits.buffer_bytes(loops, trial.knobs, (seed or build).launches), build)
-            if seed and (unfit := limits.after(build) or _race(proposal, build)):
+            if seed and (unfit := limits.after(build) or _miscompiled(proposal, build)):
                 return record(with_verdict(trial, unfit))
 
             key = (shape, "binary", build.binary_hash or trial.khash)
@@ -216,15 +216,11 @@ def _duplicate(trial: Trial, original: int, by: str) -> Trial:
     return replace(trial, status=Status.DUPLICATE, reason=reason, duplicate_of=original, duplicate_by=by)
 
 
-def _race(proposal: Proposal, build: Build) -> Verdict | None:
+def _miscompiled(proposal: Proposal, build: Build) -> Verdict | None:
     """No test could be relied on to show it. A pinned config is one that the seed may run anyway."""
     if not build.miscompiled or proposal.move == PIN_CONFIG.name:
         return None
-    reason = (
-        f"ptxas lets {build.miscompiled} overwrite the first operand of a `tl.dot` that is still running;"
-        " pass that operand as it is loaded, or use a newer Triton"
-    )
-    return Verdict(Status.COMPILE_ERROR, reason)
+    return Verdict(Status.COMPILE_ERROR, build.miscompiled)
 
 
 def _with_build(trial: Trial, build: Build) -> Trial:

@@ -1,8 +1,8 @@
-"""Products whose registers are filled again while they still run."""
+"""Products whose registers are filled again while they still run, or never."""
 
 import pytest
 
-from harness.compile.hazards import has_race
+from harness.compile.hazards import has_race, has_unset_address
 
 PRODUCT = "HGMMA.64x256x8.F32.TF32 R24, R{}, gdesc[UR20], R24, gsb0"
 WAIT = "WARPGROUP.DEPBAR.LE gsb0, {:#x}"
@@ -47,3 +47,25 @@ def test_a_group_holds_the_registers_of_all_its_products():
 
 def test_code_that_a_jump_passes_over_is_no_race():
     assert not has_race(listing(PRODUCT.format(152), "BRA `(.L_x_1)", "MOV R152, RZ", ".L_x_1:", "EXIT"))
+
+
+SET = "ULDC.64 UR20, c[0x0][0x210]", "UIADD3.64 UR22, UR20, 0x2, URZ"
+SKIP = "@!P0 BRA `(.L_x_1)"
+FROM_MEMORY = "HGMMA.64x128x16.F32.BF16 R24, gdesc[UR20], R24, gsb0"
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_unset"),
+    [
+        ((*SET, SKIP, FROM_MEMORY, ".L_x_1:", FROM_MEMORY), False),
+        ((SKIP, *SET, FROM_MEMORY, ".L_x_1:", FROM_MEMORY), True),
+        ((SKIP, *SET, FROM_MEMORY, ".L_x_1:", *SET, FROM_MEMORY), False),
+        ((SKIP, SET[0], ".L_x_1:", SET[1], PRODUCT.format(152)), True),
+        (("ULDC.64 UR22, c[0x0][0x210]", PRODUCT.format(152)), False),
+        (("ULDC.64 UR22, c[0x0][0x210]", FROM_MEMORY), True),
+        (("UMOV UR4, UR5", *SET, FROM_MEMORY), False),
+        ((".L_x_1:", FROM_MEMORY, *SET, SKIP), True),
+    ],
+)
+def test_an_address_must_be_set_on_every_path_to_its_product(lines, is_unset):
+    assert has_unset_address(listing(*lines, "EXIT")) == is_unset

@@ -37,6 +37,7 @@ from tests.support import ROOT
 GLUON = (TASKS / "hgemm/gluon.py").read_text()
 # Other tiles sum in another order, which moves a bfloat16 result by its last bit.
 CLOSE = 2**-7
+WIDE_HEADS = "specialized.CASES['causal'] = specialized.Case('gqa_prefill', [(1, 304, 2, 1, 128)])"
 
 
 def specialised(source, **wanted):
@@ -75,8 +76,20 @@ def test_the_simulation_finds_a_missing_barrier(old, new, symptom):
 @pytest.mark.slow
 @pytest.mark.internals
 def test_every_kind_of_copy_and_operand_compiles():
-    names = ["matmul, turned and cast", "matmul, scaled", "experts", "fp8", "dequantised"]
+    names = ["matmul, turned and cast", "matmul, scaled", "matmul, wide", "experts", "fp8", "dequantised"]
     assert faults(results("compiled", *names), names) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.internals
+def test_a_tile_that_two_loops_read_has_its_address_set_in_both():
+    import triton
+
+    assert faults(results("compiled", "causal", before=WIDE_HEADS), ["causal"]) == {}
+    if triton.__version__.startswith("3.6."):
+        spoil = "load = specialized.loaded\nspecialized.loaded = lambda text: load(text.replace('] == 1:', '] > 0:'))"
+        (found,) = results("compiled", "causal", before=f"{WIDE_HEADS}\n{spoil}").values()
+        assert "only in a branch that may be skipped" in found
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ STAGES = "num_stages"
 _ROOM_KIB = 225
 # With two groups and the loader, each thread starts with 168 registers. The three then share them out anew.
 _REGISTERS = 3 * 168
+_STORED_COLUMNS = 128
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Channel:
     name: str
     descriptor: str
     is_deep: bool
+    is_halved: bool = False
+    """Whether a wide tile is stored half at a time."""
 
     @property
     def is_ring(self) -> bool:
@@ -56,7 +59,7 @@ class Entry(Expressions):
         """New parameters, with their first values."""
         self._constants: dict[Value, str] = {}
         self._lines: list[str] = []
-        self._depth = edit.fresh("STAGES")
+        self._depth, self._outer_depth = edit.fresh("STAGES"), edit.fresh("OUTER_STAGES")
 
     @property
     def names(self) -> list[str]:
@@ -96,7 +99,7 @@ class Entry(Expressions):
             self.refuse(value, "computes a tile that the buffers' sizes depend on")
         return self.name_of(value) or self.expression(value, role)
 
-    def channel(self, transfer: Transfer, cut: int | None) -> Channel:
+    def channel(self, transfer: Transfer, cut: int | None, is_halved: bool = False) -> Channel:
         access = transfer.access
         if (access, cut) not in self.channels:
             loop = next(iter(self.function.loops_around(access)), None)
@@ -104,7 +107,7 @@ class Entry(Expressions):
             name = twin.name if twin else self.edit.fresh(stem + ("_ring" if access.op in LOADS else "_buffers"))
             descriptor = twin.descriptor if twin and twin.transfer.matrix == transfer.matrix else ""
             descriptor = descriptor or (self.edit.fresh(f"{stem}_desc") if transfer.window else "")
-            self.channels[access, cut] = Channel(transfer, cut, name, descriptor, is_innermost(loop))
+            self.channels[access, cut] = Channel(transfer, cut, name, descriptor, is_innermost(loop), is_halved)
         return self.channels[access, cut]
 
     def _twin(self, transfer: Transfer, cut: int | None, loop: Loop | None) -> Channel | None:
@@ -124,7 +127,8 @@ class Entry(Expressions):
             sizes = [self.kernel.index.value(axis.size) for axis in (window.outer, window.inner)]
         else:
             sizes = list(shape[::-1] if channel.transfer.transposed else shape)
-        return [self.size(size, at == channel.physical_cut) for at, size in enumerate(sizes)]
+        rows, columns = (self.size(size, at == channel.physical_cut) for at, size in enumerate(sizes))
+        return [rows, f"min({columns}, {_STORED_COLUMNS})" if channel.is_halved else columns]
 
     def corner(self, writer: Expressions, channel: Channel, part: str) -> str:
         """Where a part of the tile begins, in the descriptor's terms."""
@@ -158,6 +162,7 @@ class Entry(Expressions):
                 f"{step}: {gl}.constexpr = {self._in_lines(each, '+')}",
                 f"{self._depth}: {gl}.constexpr = min({STAGES}, {room} // {step})",
                 f'{gl}.static_assert({self._depth} >= 2, "does not fit: these tiles take too much shared memory")',
+                *self._outer_stages(f"({room} - {self._depth} * {step})"),
                 *made,
                 f"{gl}.warp_specialize([",
                 *calls,
@@ -165,10 +170,21 @@ class Entry(Expressions):
             ]
         )
 
+    def _outer_stages(self, spare: str) -> list[str]:
+        """A second slot in the outer rings lets the loader start on a tile while the groups finish the last one."""
+        if not (outer := [self._bytes(at) for at in self.channels.values() if at.is_ring and not at.is_deep]):
+            return []
+        size = self.edit.fresh("OUTER_BYTES")
+        return [
+            f"{size}: {self.gl}.constexpr = {self._in_lines(outer, '+')}",
+            f"{self._outer_depth}: {self.gl}.constexpr = min(2, 1 + {spare} // {size})",
+        ]
+
     def _made(self, channel: Channel, loader_warps: int) -> list[str]:
         tensor, block, window = self.text(channel.transfer.tensor), self.block(channel), channel.transfer.window
         if channel.is_ring:
-            sizes = self._depth if channel.is_deep else 1, self.parts(channel), 1 if window else 32 * loader_warps
+            depth = self._depth if channel.is_deep else self._outer_depth
+            sizes = depth, self.parts(channel), 1 if window else 32 * loader_warps
             lines = [f"{channel.name} = {self.library('new_ring', tensor, listed(block), *sizes, self.groups)}"]
         else:
             lines = [f"{channel.name} = {self.library('new_buffers', tensor, listed(block), self.groups)}"]

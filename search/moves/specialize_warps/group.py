@@ -134,10 +134,12 @@ class Group(Reader):
             self.refuse(write, "reads what an atomic returns")
         role = self.natural(tile if tile.rank == write.rank or write.op == "descriptor_store" else write)
         if write in self.stores and role:
-            channel, text = self.entry.channel(self.stores[write], role.cut), self.text(tile, role)
-            text = f"{bracket(text)}.permute((1, 0))" if channel.transfer.transposed != (role.axes == (1, 0)) else text
+            # Only along a product's columns does each thread hold a part of both halves.
+            is_turned = self.stores[write].transposed != (role.axes == (1, 0))
+            channel, text = self.entry.channel(self.stores[write], role.cut, not is_turned), self.text(tile, role)
+            store, text = ("store_tile", f"{bracket(text)}.permute((1, 0))") if is_turned else ("store_wide_tile", text)
             corner, number = self.entry.corner(self, channel, self.group), self.group if self.groups > 1 else 0
-            self.add(self.library("store_tile", channel.descriptor, corner, f"{channel.name}.index({number})", text))
+            self.add(self.library(store, channel.descriptor, corner, f"{channel.name}.index({number})", text))
         else:
             text = self.expression(write, role)
             self.add(text if self._is_shared_out(write, role) else self.edit.nested(f"if {self.group} == 0:", text))

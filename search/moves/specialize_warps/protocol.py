@@ -12,10 +12,10 @@ No race. A slot is read only after its copy has landed. It is written again only
 which a group does once its products on that slot have finished. A wait knows only a phase's parity. That is enough:
 `full` cannot end its next phase before every group has released, nor `free` before the loader has copied again.
 
-No deadlock. The loader copies in the program's order, and stalls only on a slot that holds an earlier copy. A ring of
-one slot is released before its block ends. Any other has two slots or more, and is released at the latest in its
-loop's next iteration. So when the loader stalls in iteration i, it has started every copy of iteration i - 1, and the
-groups need no later one to release those of iteration i - 2.
+No deadlock. The loader copies in the program's order, and stalls only on a slot that holds an earlier copy. A ring
+outside the innermost loops is released before its block ends. Any other has two slots or more, and is released at the
+latest in its loop's next iteration. So when the loader stalls in iteration i, it has started every copy of iteration
+i - 1, and the groups need no later one to release those of iteration i - 2.
 """
 
 from triton.experimental import gluon
@@ -87,6 +87,16 @@ def acquire(ring, n, part):
 
 
 @gluon.jit
+def held(buffer, ring, n, part):
+    """Copy n, in a later branch or loop. If two of those shared its address, ptxas 12.8 might set that in only one."""
+    if ring[1].shape[0] == 1:
+        return buffer
+    else:
+        same = gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [n], gl.int32, is_pure=False, pack=1)
+        return slot(ring, same, part)
+
+
+@gluon.jit
 def release(ring, n, exists=True):
     hopper.mbarrier.arrive(ring[2].index(gl.maximum(n, 0) % ring[2].shape[0]), pred=exists)
 
@@ -104,6 +114,19 @@ def store_tile(descriptor, corner, buffer, tile):
     buffer.store(tile.to(buffer.dtype))
     hopper.fence_async_shared()
     hopper.tma.async_copy_shared_to_global(descriptor, corner, buffer.reshape(descriptor.block_shape))
+
+
+@gluon.jit
+def store_wide_tile(descriptor, corner, buffer, tile):
+    """In two halves, if the buffer takes only one. That leaves the rings more room."""
+    COLUMNS: gl.constexpr = buffer.shape[1]
+    if tile.shape[1] == COLUMNS:
+        store_tile(descriptor, corner, buffer, tile)
+    else:
+        left, right = gl.split(tile.to(buffer.dtype).reshape([tile.shape[0], 2, COLUMNS]).permute((0, 2, 1)))
+        store_tile(descriptor, corner, buffer, left)
+        column = [corner[-1] + COLUMNS]
+        store_tile(descriptor, corner[:-1] + column, buffer, right)
 
 
 @gluon.jit

@@ -68,7 +68,10 @@ class Reader(Partition):
 
     def acquired(self, ring: Channel, number: str) -> str:
         self._read.add(ring)
-        return self.library("acquire", ring.name, number, "0" if ring.cut is None else self.group)
+        return self.library("acquire", ring.name, number, self._part(ring))
+
+    def _part(self, ring: Channel) -> str:
+        return "0" if ring.cut is None else self.group
 
     def buffer(self, operand: Operand, cut: int | None) -> str:
         """The tile in shared memory, as the operand has it."""
@@ -81,7 +84,10 @@ class Reader(Partition):
             home.lines.append(f"{self._held[ring].name} = {self.acquired(ring, self.count(ring))}")
             # Ordinary stores, which a gather's are, reach the tensor cores only through a fence.
             home.lines += [f"{self.library.hopper}.fence_async_shared()"] * (not ring.transfer.window)
-        return self._held[ring].name + ".permute((1, 0))" * operand.is_transposed
+        text = (held := self._held[ring]).name
+        if held.block is not self.blocks[-1]:
+            text = self.library("held", text, ring.name, self.count(ring), self._part(ring))
+        return text + ".permute((1, 0))" * operand.is_transposed
 
     def were_used(self, rings: list[Channel]) -> None:
         """Until the statement that was just added."""
