@@ -34,6 +34,18 @@ def is_scalar(polynomial: Polynomial) -> bool:
     return all(atom.op != "laid" for atom in polynomial.atoms)
 
 
+def is_never_negative(value: Value) -> bool:
+    """Divisors and constants are taken to be sizes."""
+    if value.op in ("counter", "iteration"):
+        start, _, step = value.data.bounds
+        return value.op == "iteration" or (is_never_negative(start) and (step.integer or 1) > 0)
+    if value.op in ("floordiv", "mod", "cast", "item", "named", "sum"):
+        return value.inputs[0].dtype.is_test or is_never_negative(value.inputs[0])
+    if value.op in ("add", "mul", "minimum", "swizzle2d"):
+        return all(map(is_never_negative, value.inputs[:2]))
+    return value.op in ("program_id", "num_programs") or (value.is_static and (value.integer or 0) >= 0)
+
+
 def lanes(polynomial: Polynomial) -> dict[int, Value]:
     """By axis; empty if an axis has two."""
     found = [atom for atom in polynomial.atoms if is_lane(atom)]

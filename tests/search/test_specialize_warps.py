@@ -218,6 +218,12 @@ def test_the_masked_arm_is_kept_also_where_it_comes_first(test):
     assert [load.names.count("mask") for load in without_even_arms(kernel).values("load")] == [1, 1]
 
 
+def test_a_result_that_is_no_box_is_stored_in_chunks_if_its_rows_are_contiguous():
+    turned = edited(MATMUL, "c_ptr + rows[:, None] * N + cols[None, :]", "c_ptr + rows[:, None] + cols[None, :] * M")
+    sources = specialised(CASES["experts"].plain), specialised(turned, stores=False)
+    assert ["C_PTR_CHUNKS" in source for source in sources] == [True, False]
+
+
 def test_consecutive_loops_share_their_rings():
     source = specialised(load_task("gqa_prefill").seed)
     assert re.findall(r"(\w+) = new_ring", source) == ["q_ring", "k_ring", "v_ring"]

@@ -27,6 +27,7 @@ from search.moves.grouped import GROUPED
 from search.moves.late_scale import LATE_SCALE
 from search.moves.move import Move, Promise
 from search.moves.plain_pointers import PLAIN_POINTERS
+from search.moves.reciprocal import RECIPROCAL
 from search.moves.specialize_warps.entry import STAGES, Entry
 from search.moves.specialize_warps.even import without_even_arms
 from search.moves.specialize_warps.group import Group
@@ -49,6 +50,7 @@ _ROWS_A_GROUP = 64
 _MOST_REPEATS = 4
 _MOST_LOOPS = 16
 _LOADER_REGISTERS = {1: 40, 4: 88}
+_FOR_A_SOFTMAX = EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS, RECIPROCAL
 # Each form costs a compile of seconds, so those that seldom win are left out.
 _COVERED = "another choice of overlap and stores covers this one"
 
@@ -98,7 +100,7 @@ SPECIALIZE_WARPS = replace(_SPECIALIZE_WARPS, capability=HOPPER)
 def _prepared(kernel: Kernel) -> Kernel:
     """No rewrite can follow this one, so those that pay in such a loop come first."""
     kernel = without_even_arms(_after(inlined(kernel), WHILE_TO_FOR, PLAIN_POINTERS, DOT_ACCUMULATE))
-    return _after(kernel, *([EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS] if kernel.values("exp", "exp2") else [GROUPED]))
+    return _after(kernel, *(_FOR_A_SOFTMAX if kernel.values("exp", "exp2") else [GROUPED]))
 
 
 def _after(kernel: Kernel, *moves: Move) -> Kernel:

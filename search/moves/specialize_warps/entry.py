@@ -54,7 +54,7 @@ class Entry(Expressions):
         self.demands: dict[str, str] = {}
         """What must hold at compile time, each with the reason."""
         self.scratch: dict[tuple[Value, int], str] = {}
-        """The bytes that the groups need for an operand of a product, while that runs."""
+        """The bytes that the groups need for an operand of a product or a store, while that runs."""
         self.knobs: dict[str, int] = {}
         """New parameters, with their first values."""
         self._constants: dict[Value, str] = {}

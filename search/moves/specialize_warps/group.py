@@ -1,6 +1,7 @@
 """The partition that computes: the kernel's own statements on its share of the rows, and the products among them."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from search.ir.errors import NotApplicable
 from search.ir.function import Loop
@@ -10,8 +11,12 @@ from search.ir.value import Value
 from search.moves.specialize_warps.entry import Channel, Entry, is_innermost
 from search.moves.specialize_warps.rings import Operand, Reader
 from search.moves.specialize_warps.roles import SPREAD, Role
-from search.moves.specialize_warps.transfers import transfer_of
+from search.moves.specialize_warps.transfers import rows_of, transfer_of
 from search.rewrite.editor import PRODUCT, bracket
+from search.rewrite.printing import printed
+
+# What Triton takes to turn a product's layout into one of whole chunks.
+_EXCHANGE_BYTES_A_WARP = 2048
 
 
 class Group(Reader):
@@ -21,6 +26,8 @@ class Group(Reader):
         writes = self.kernel.values(*WRITES)
         boxed = (at for at in writes if at.op == "descriptor_store" or (stores and self._is_unwatched(at)))
         self.stores = {at: own for at in boxed if (own := transfer_of(self.kernel, at))}
+        self._chunked: dict[str, Value] = {}
+        """The tensor that each layout of whole chunks is for."""
 
     def written(self) -> str:
         body = super().written()
@@ -141,8 +148,28 @@ class Group(Reader):
             corner, number = self.entry.corner(self, channel, self.group), self.group if self.groups > 1 else 0
             self.add(self.library(store, channel.descriptor, corner, f"{channel.name}.index({number})", text))
         else:
-            text = self.expression(write, role)
+            text = (role == self.rows and self._in_chunks(write)) or self.expression(write, role)
             self.add(text if self._is_shared_out(write, role) else self.edit.nested(f"if {self.group} == 0:", text))
+
+    def _in_chunks(self, write: Value) -> str | None:
+        """A thread holds a product's columns in pairs, and storing those as they are takes four times the requests."""
+        tile, rows = write.get("value"), write.op == "store" and rows_of(self.kernel, write)
+        if not (rows and tile and tile.shape == write.shape and self.kernel.follows(tile, "dot")):
+            return None
+        tensor, lane = rows
+        if lane.data != (0,) or is_innermost(next(iter(self.function.loops_around(write)), None)):
+            return None
+        role = replace(self.rows, layout=f"{tensor.data.name.upper()}_CHUNKS")
+        self._chunked[role.layout] = tensor
+        self.entry.scratch[write, 0] = f"{self.groups * _EXCHANGE_BYTES_A_WARP} * {self.gl}.num_warps()"
+        moved = self.moved(tile, self.text(tile, self.rows), self.rows, role)
+        return printed(self.edit, write, lambda at: moved if at is tile else self.operand(at, role), in_kernel=True)
+
+    def whole_layout(self, name: str) -> str:
+        if name not in self._chunked:
+            return super().whole_layout(name)
+        chunk = f"16 // max({self.text(self._chunked[name])}.dtype.element_ty.itemsize, 1)"
+        return self.constant(name, f"{self.gl}.BlockedLayout([1, {chunk}], [4, 8], [{self.gl}.num_warps(), 1], [1, 0])")
 
     def _is_shared_out(self, access: Value, role: Role | None) -> bool:
         """Whether no two groups have the same element of it."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from search.ir.conditions import Condition, Kind, condition
-from search.ir.index import is_lane, is_scalar
+from search.ir.index import is_lane, is_never_negative, is_scalar
 from search.ir.kernel import Kernel
 from search.ir.polynomial import ONE, Polynomial
 from search.ir.value import Value
@@ -66,7 +66,8 @@ def _for_all_programs(kernel: Kernel, window: Window) -> Window | None:
     steps: dict[Polynomial, Polynomial] = {}
     for product, factor in window.start.terms.items():
         count = tuple(atom for atom in product if not kernel.is_fixed(atom))
-        if not (count and factor > 0 and all(map(_is_never_negative, count))):
+        # Below 0 a descriptor gives zeros.
+        if not (count and factor > 0 and all(map(is_never_negative, count))):
             return None
         stride = Polynomial([(tuple(filter(kernel.is_fixed, product)), factor)])
         steps[stride] = steps.get(stride, Polynomial()) + Polynomial([(count, 1)])
@@ -76,30 +77,26 @@ def _for_all_programs(kernel: Kernel, window: Window) -> Window | None:
     return replace(window, start=Polynomial(), stacks=stacks) if is_usable else None
 
 
-def _is_never_negative(value: Value) -> bool:
-    """Below 0 a descriptor gives zeros. Divisors and constants are taken to be sizes."""
-    if value.op in ("counter", "iteration"):
-        start, _, step = value.data.bounds
-        return value.op == "iteration" or (_is_never_negative(start) and (step.integer or 1) > 0)
-    if value.op in ("floordiv", "mod", "cast", "item", "named", "sum"):
-        return value.inputs[0].dtype.is_test or _is_never_negative(value.inputs[0])
-    if value.op in ("add", "mul", "minimum", "swizzle2d"):
-        return all(map(_is_never_negative, value.inputs[:2]))
-    return value.op in ("program_id", "num_programs") or (value.is_static and (value.integer or 0) >= 0)
-
-
 def _may_be_whole(step: Polynomial) -> bool:
     """Whether so many elements can be a multiple of 16 bytes."""
     return all(product or factor % 4 == 0 for product, factor in step.terms.items())
 
 
+def rows_of(kernel: Kernel, access: Value) -> tuple[Value, Value] | None:
+    """A matrix tile's tensor, and the lane along which it is likeliest to be contiguous."""
+    address = kernel.index.of(access["pointer"])
+    tensors = [at for at in kernel.tensors(access["pointer"]) if address.coefficient(at) == ONE]
+    lanes = [at for at in address.atoms if is_lane(at) and _is_unit(address.coefficient(at))]
+    if access.rank != 2 or len(tensors) != 1 or not lanes:
+        return None
+    return tensors[0], max(lanes, key=lambda at: guess_unit(kernel, address.coefficient(at)))
+
+
 def _gathered(kernel: Kernel, load: Value) -> Transfer | None:
     address, padding = kernel.index.of(load["pointer"]), load.get("other")
-    tensors = [at for at in kernel.tensors(load["pointer"]) if address.coefficient(at) == ONE]
-    lanes = [at for at in address.atoms if is_lane(at) and _is_unit(address.coefficient(at))]
-    if load.rank != 2 or len(tensors) != 1 or not lanes or (padding and padding.literal != 0):
+    if not (rows := rows_of(kernel, load)) or (padding and padding.literal != 0):
         return None
-    (tensor,), lane = tensors, max(lanes, key=lambda at: guess_unit(kernel, address.coefficient(at)))
+    tensor, lane = rows
     stride, (axis,) = address.coefficient(lane), lane.data
     edges = _edges(kernel, load["mask"], lane) if "mask" in load.names else []
     if edges is None:
