@@ -58,6 +58,12 @@ WINDOWED = edited(
     *("out, N, D**-0.5,", "out, sums, N, D**-0.5, 5.0,"),
     *("    return out", "    return out, sums"),
 )
+# Each query sees the 150 keys up to its own.
+SLIDING = edited(
+    load_task("gqa_prefill").seed,
+    'offs_q[:, None] >= cols[None, :], qk, float("-inf")',
+    "(offs_q[:, None] >= cols[None, :]) & (offs_q[:, None] - cols[None, :] < 150), qk, -1e30",
+)
 # Operands that are cast, a first one that lies transposed, and an epilogue that reduces columns.
 TURNED = edited(
     MATMUL,
@@ -129,6 +135,7 @@ CASES = {
     "attention, windowed": Case("attention", ((1, 1, 400, 16), *_HEADS[1:]), WINDOWED),
     "attention, transposed keys": Case("attention", _HEADS, (STYLES / "attention/transposed_keys.py").read_text()),
     "causal": Case("gqa_prefill", ((1, 300, 2, 1, 16), (2, 2100, 16, 4, 128))),
+    "sliding": Case("gqa_prefill", ((1, 300, 2, 1, 16), (2, 2100, 16, 4, 128)), SLIDING),
     "backward": Case("attention_backward", ((1, 1, 150, 32), (2, 16, 1370, 64))),
     "convolution": Case("conv2d", ((2, 8, 9, 72, 24), (32, 28, 28, 128, 264))),
     "fp8": Case("fp8_block_gemm", ((140, 72, 400), (2000, 4104, 2048)), moves="pin_config"),

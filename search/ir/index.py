@@ -90,11 +90,22 @@ class Index:
         limit = Polynomial() - rest.where(lambda product: all(map(self.is_fixed, product)))
         return Bound(axis, self.size(lane), rest + limit, limit, lane) if limit else None
 
+    def largest(self, polynomial: Polynomial) -> Polynomial | None:
+        """Over a tile, if each lane is only added or subtracted and there is no other tile in it."""
+        for lane in filter(is_lane, polynomial.atoms):
+            if (factor := polynomial.coefficient(lane)) not in (ONE, Polynomial.of(-1)):
+                return None
+            polynomial += (self.size(lane) - ONE if factor == ONE else Polynomial()) - factor * Polynomial.of(lane)
+        return polynomial if is_scalar(polynomial) else None
+
     def comparison(self, test: Value) -> Polynomial | None:
         """What is below 0 just where the test holds, if its sides are integers."""
         if test.op not in ("lt", "le"):
             return None
-        return self.of(test.inputs[0]) - self.of(test.inputs[1]) - Polynomial.of(int(test.op == "le"))
+        difference = self.of(test.inputs[0]) - self.of(test.inputs[1])
+        if any(at.op == "truediv" or isinstance(at.literal, float) for at in difference.atoms):
+            return None
+        return difference - Polynomial.of(int(test.op == "le"))
 
     def bound_in(self, test: Value) -> Bound | None:
         return self.bound(difference) if test.shape and (difference := self.comparison(test)) else None

@@ -79,14 +79,10 @@ def _clear_for(kernel: Kernel, loop: Loop, test: Value) -> tuple[bool, Polynomia
         return None
     difference = difference if truth else Polynomial() - difference - ONE
     rate = difference.coefficient(loop.iteration)
-    most = difference - rate * Polynomial.of(loop.iteration)
-    for lane in filter(is_lane, difference.atoms):
-        factor = most.coefficient(lane)
-        most = most - factor * Polynomial.of(lane) + (index.size(lane) - ONE if factor == ONE else Polynomial())
-        if factor not in (ONE, Polynomial.of(-1)):
-            return None
+    if (most := index.largest(difference - rate * Polynomial.of(loop.iteration))) is None:
+        return None
     is_rising = rate and all(factor > 0 for factor in rate.terms.values()) and all(at.is_static for at in rate.atoms)
-    is_known = all(at.op != "laid" and is_invariant(kernel, at, loop) for at in most.atoms)
+    is_known = all(is_invariant(kernel, at, loop) for at in most.atoms)
     return (truth, Polynomial() - most, rate) if is_rising and is_known else None
 
 

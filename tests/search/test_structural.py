@@ -14,7 +14,7 @@ from tests.mutants import KERNELS, SHORT, STRUCTURAL, chain, judge, singles
 from tests.programs import PROGRAMS
 from tests.search.test_host_moves import SOURCES as WITH_HOST_WORK
 from tests.search.test_plain_pointers import SOURCES as BLOCK_POINTERS
-from tests.specialized import TURNED, WINDOWED
+from tests.specialized import SLIDING, TURNED, WINDOWED
 
 MOVE = {move.name: move for move in MOVES}
 SOURCE = {case.name.removeprefix("seed/"): case.source for case in KERNELS}
@@ -110,6 +110,7 @@ def bases():
         *WITH_HOST_WORK,
         *(program.source for program in PROGRAMS.values()),
         WINDOWED,
+        SLIDING,
         TURNED,
         *(moved(name, " ".join(moves.split()[:at])) for name, moves in CHAINS for at in (1, 2, 3)),
     ]

@@ -28,6 +28,7 @@ from search.moves.late_scale import LATE_SCALE
 from search.moves.move import Move, Promise
 from search.moves.plain_pointers import PLAIN_POINTERS
 from search.moves.reciprocal import RECIPROCAL
+from search.moves.skip_mask import SKIP_MASK
 from search.moves.specialize_warps.entry import STAGES, Entry
 from search.moves.specialize_warps.even import without_even_arms
 from search.moves.specialize_warps.group import Group
@@ -50,7 +51,7 @@ _ROWS_A_GROUP = 64
 _MOST_REPEATS = 4
 _MOST_LOOPS = 16
 _LOADER_REGISTERS = {1: 40, 4: 88}
-_FOR_A_SOFTMAX = EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS, RECIPROCAL
+_FOR_A_SOFTMAX = EXP2, LATE_SCALE, SPLIT_LOOP, DROP_MASKS, SKIP_MASK, RECIPROCAL
 # Each form costs a compile of seconds, so those that seldom win are left out.
 _COVERED = "another choice of overlap and stores covers this one"
 
