@@ -27,7 +27,7 @@ def _maskings(kernel: Kernel) -> dict[str, Value]:
     return numbered("mask", (at for at in found if any(_opens(kernel, at, mask) for mask, _ in _parts(at))))
 
 
-def _parts(value: Value) -> list[tuple[Value, ...]]:
+def _parts(value: Value) -> list[tuple[Value, Value]]:
     """The mask and the tile, in `tl.where(mask, tile, fill)` or `tile + tl.where(mask, 0, fill)`."""
     found = [value.inputs[:2]] if value.op == "where" else []
     for tile, bias in value.pairs() if value.op == "add" else ():
