@@ -139,7 +139,9 @@ CASES = {
     "backward": Case("attention_backward", ((1, 1, 150, 32), (2, 16, 1370, 64))),
     "convolution": Case("conv2d", ((2, 8, 9, 72, 24), (32, 28, 28, 128, 264))),
     "fp8": Case("fp8_block_gemm", ((140, 72, 400), (2000, 4104, 2048)), moves="pin_config"),
-    "fp8, one scale": Case("fp8_block_gemm", ((140, 192, 400), (2000, 4096, 2048)), moves="pin_config group_load"),
+    "fp8, one scale": Case(
+        "fp8_block_gemm", ((140, 192, 400), (2000, 4096, 2048)), moves="pin_config group_load drop_masks"
+    ),
     "experts": Case("moe_grouped_swiglu", ((170, 3, 136, 40), (9000, 32, 1024, 520)), moves="dependent_launch"),
     "paged": Case("paged_decode", ((2, 150, 100, 1, 16), (200, 900, 256, 2, 128))),
     "sparse": Case("video_sparse_attention", ((1, 1, 4, 3, 16), (1, 6, 100, 17, 128))),

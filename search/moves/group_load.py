@@ -1,11 +1,11 @@
 """Load a group's scale once for a tile that lies inside the group, rather than for each element.
 
-    s = tl.load(s_ptr + cols // GROUP, cols < N)   ->   SPAN = 1 if GROUP % BLOCK == 0 and N % BLOCK == 0 else BLOCK
-                                                        few = pid * BLOCK + tl.arange(0, SPAN)
-                                                        s = tl.broadcast_to(tl.load(s_ptr + few // GROUP, few < N), ...)
+    s = tl.load(s_ptr + cols // GROUP)   ->   SPAN: tl.constexpr = 1 if GROUP % BLOCK == 0 else BLOCK
+                                              few = pid * BLOCK + tl.arange(0, SPAN)
+                                              s = tl.broadcast_to(tl.load(s_ptr + few // GROUP), [BLOCK])
 
-The sizes become constants, so the choice is made at compile time. Valid where the tile starts at a multiple of its size
-that is not negative, and the quotient only says where loads read.
+The group's size becomes a constant. A mask along the tile is applied after the load, where `drop_masks` can fold it.
+Valid where the tile starts at a multiple of its size that is not negative, and the quotient only says where loads read.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 
 from search.ir.calls import expanded
 from search.ir.errors import NotApplicable
-from search.ir.index import is_lane, is_never_negative, is_scalar
+from search.ir.index import is_lane, is_never_negative, is_scalar, lanes
 from search.ir.kernel import Kernel
 from search.ir.legality import rewritable
-from search.ir.polynomial import Polynomial
+from search.ir.polynomial import ONE, Polynomial
 from search.ir.value import Value, closure
 from search.moves.move import Promise
 from search.moves.structural import numbered, structural
@@ -57,17 +57,29 @@ def GROUP_LOAD(edit: Rewrite, quotient: Value) -> None:
     tiles = [at for at in opened.atoms if at.op == "laid"]
     if len(tiles) != 1 or not is_lane(tiles[0]) or not index.size(tiles[0]).atom:
         raise NotApplicable(f"line {kernel.function.line(quotient)} divides something else than a run of indices")
-    span = _Span(edit, quotient, index.size(tiles[0]), edit.fresh("SPAN"))
+    span = _Span(edit, quotient, index.size(tiles[0]), edit.text(edit.fresh("span")))
     run = span.narrowed(index.of(tile), index.of(group), tile.rank)
     if quotient.dtype.is_wide:
         run = run.then("cast", kernel.table.make("import", data="triton.language.int64"))
     changes, masks = {quotient: run // group}, dict[Use, Value]()
     for load in _loads_by(kernel, quotient):
-        axis = span.axis_in(load)
-        changes[load] = load.then("broadcast_to", kernel.table.make("tuple", *load.shape or ()))
-        masks |= {(load, mask): span.mask(mask, axis)} if (mask := load.get("mask")) else {}
+        axis, shape = span.axis_in(load), kernel.table.make("tuple", *load.shape or ())
+        changes[load] = load.then("broadcast_to", shape)
+        if (mask := load.get("mask")) and (few := span.mask(mask, axis)) is not mask:
+            padding = shape.then("full", load.get("other") or 0, _element_type(kernel, load))
+            # As a value, it would be spelt from the load's own operand, which is about to change.
+            whole = edit.text(edit.spell(mask, edit.nodes(load)[0]))
+            changes[load], masks[load, mask] = whole.then("where", load, padding), few
     span.define()
     edit.substitute(changes, masks)
+
+
+def _element_type(kernel: Kernel, load: Value) -> Value:
+    address = kernel.index.of(load["pointer"])
+    tensors = [at for at in kernel.tensors(load["pointer"]) if address.coefficient(at) == ONE]
+    if len(tensors) != 1:
+        raise NotApplicable(f"line {kernel.function.line(load)} loads from a tensor that cannot be told")
+    return kernel.table.make("attribute", kernel.table.make("attribute", tensors[0], data="dtype"), data="element_ty")
 
 
 @dataclass
@@ -77,7 +89,7 @@ class _Span:
     edit: Rewrite
     quotient: Value
     size: Polynomial
-    name: str
+    variable: Value
     multiples: dict[tuple[Polynomial, Polynomial], None] = field(default_factory=dict)
     """The first lane will do if in each of these pairs the second divides the first."""
 
@@ -93,14 +105,13 @@ class _Span:
             raise self._refusal("divides a tile that may not start at a multiple of its size")
         self.multiples[period, width] = None
         if is_lane(tile) and index.size(tile) == self.size:
-            few = self.edit.text(f"{self.edit.tl}.arange(0, {self.name})")
+            few = self.variable
         elif (wrapped := tile.inputs[0]).op == "mod" and wrapped.rank == wrapped.inputs[0].rank == 1:
             inner, length = wrapped.inputs
             few = self.narrowed(index.of(inner), index.of(length), 1) % length
         else:
             raise self._refusal("divides something else than a run of indices")
-        few = expanded(few, [at for at in range(rank) if rank - 1 - at not in tile.data])
-        return index.value(start + step * Polynomial.of(few), wide=self.quotient.dtype.is_wide)
+        return self._value(start + step * _laid(few, tile, rank))
 
     def axis_in(self, load: Value) -> int:
         """The one that the quotient runs along, counted from the right. Nothing else in the load may."""
@@ -112,16 +123,17 @@ class _Span:
         return own.pop()
 
     def mask(self, mask: Value, axis: int) -> Value:
-        index = self.edit.kernel.index
+        """For the first lane, which passes if any does."""
         if mask.shape is not None and (mask.rank <= axis or mask.shape[-1 - axis].literal == 1):
             return mask
         if mask.op in ("and", "both"):
             return self.mask(mask.inputs[0], axis) & self.mask(mask.inputs[1], axis)
-        differences = index.conditions(mask) or ()
-        if len(differences) != 1 or not (bound := index.bound(differences[0])) or bound.axis != axis:
-            raise self._refusal("leads to a load whose mask is more than a bound")
-        run = self.narrowed(differences[0] + bound.limit, bound.limit, mask.rank)
-        return run.then("lt", index.value(bound.limit))
+        match self.edit.kernel.index.conditions(mask):
+            case [difference] if (lane := lanes(difference).get(axis)) and is_scalar(difference - Polynomial.of(lane)):
+                rest = difference - Polynomial.of(lane)
+                start = rest.where(lambda product: rest.terms[product] > 0)
+                return self._value(start + _laid(self.variable, lane, mask.rank)).then("lt", self._value(start - rest))
+        raise self._refusal("leads to a load whose mask is more than a bound")
 
     def define(self) -> None:
         edit, kernel = self.edit, self.edit.kernel
@@ -134,11 +146,19 @@ class _Span:
         node, value = edit.nodes(self.quotient)[0], kernel.index.value
         place = next(at for at in kernel.body if kernel.program.holds(at, node))
         tests = (edit.static((value(whole) % value(part)).then("eq", 0), place) for whole, part in self.multiples)
-        size = edit.static(value(self.size), place)
-        edit.before(place, f"{self.name}: {edit.tl}.constexpr = 1 if {' and '.join(tests)} else {size}")
+        size, name = edit.static(value(self.size), place), edit.fresh("SPAN")
+        edit.before(place, f"{name}: {edit.tl}.constexpr = 1 if {' and '.join(tests)} else {size}")
+        edit.before(place, f"{self.variable.data} = {edit.tl}.arange(0, {name})")
+
+    def _value(self, polynomial: Polynomial) -> Value:
+        return self.edit.kernel.index.value(polynomial, wide=self.quotient.dtype.is_wide)
 
     def _refusal(self, reason: str) -> NotApplicable:
         return NotApplicable(f"line {self.edit.kernel.function.line(self.quotient)} {reason}")
+
+
+def _laid(vector: Value, like: Value, rank: int) -> Polynomial:
+    return Polynomial.of(expanded(vector, [at for at in range(rank) if rank - 1 - at not in like.data]))
 
 
 def _axes(tile: Value) -> Iterator[int]:

@@ -31,6 +31,12 @@ SPELLINGS = {
         *(LOAD, "tl.load(SB + kb + num_kb * (cols[None, :] // QB), (N > cols)[None, :] & (kb < num_kb))"),
         *("sb[None, :]", "sb"),
     ),
+    "padded": edited(
+        SEED,
+        "mask=cols < N, other=0.0)",
+        "mask=cols < N - 3, other=-1.0)\n"
+        "        sb = tl.where(cols < N - 3, sb, -sb * tl.load(SB + (cols // QB + 0) * num_kb + kb, cols < N))",
+    ),
     "in 64 bits, with the group an argument": edited(
         SEED,
         *("cols = tl.program_id(1)", "cols = tl.program_id(1).to(tl.int64)", "cols // QB", "cols // group"),
@@ -48,21 +54,25 @@ def test_the_result_holds_in_any_spelling_whether_or_not_the_tile_divides_the_si
 
 @pytest.mark.slow
 @pytest.mark.internals
-def test_a_thread_loads_the_scale_once_where_the_tile_divides_the_sizes():
+def test_a_thread_loads_the_scale_once():
     script = f"""
 from tests import specialized
 specialized._stand_in("compiled")
 from harness.hooks.internals import TAP
 from harness.candidate.no_gpu import pretending
 TAP.on_compiled = lambda launch: print(launch.ptx.count("ld.global.b32"))
-for n in 256, 272:
-    given = specialized.inputs(specialized.CASES["fp8"], (64, n, 512), "cpu")
+given = specialized.inputs(specialized.CASES["fp8"], (64, 272, 512), "cpu")
+for source in {[SEED, moved(SEED, "group_load")]!r}:
     with pretending("meta"):
-        specialized.loaded({moved(SEED, "group_load")!r})(*(at.to("meta") for at in given))
+        specialized.loaded(source)(*(at.to("meta") for at in given))
 """
     printed = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
     # Of a tile of 64 by 64, a thread has 2 rows and 16 columns.
-    assert printed.stdout.split() == ["3", "18"]
+    assert printed.stdout.split() == ["18", "3"]
+
+
+def test_a_size_that_only_bounds_the_mask_stays_an_argument():
+    assert "M, N, K, QB: tl.constexpr" in moved(SEED, "group_load")
 
 
 @pytest.mark.parametrize(

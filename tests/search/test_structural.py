@@ -41,6 +41,7 @@ CHAINS = [
     ("matmul/strided", "transpose transpose constexpr"),
     ("fp8_block_gemm", "pin_config group_load descriptors grouped"),
     ("w4a16_decode", "group_load drop_masks pipeline"),
+    ("paged_decode", "group_load exp2 pipeline"),
     ("attention", "descriptors late_scale exp2 tile_run"),
     ("attention", "constexpr drop_masks exp2 late_scale reciprocal"),
     ("attention/transposed_keys", "descriptors exp2 reciprocal persistent"),
