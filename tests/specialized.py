@@ -64,6 +64,17 @@ SLIDING = edited(
     'offs_q[:, None] >= cols[None, :], qk, float("-inf")',
     "(offs_q[:, None] >= cols[None, :]) & (offs_q[:, None] - cols[None, :] < 150), qk, -1e30",
 )
+# The same, with a mask that says what to leave out, and is built up behind a flag.
+FLAGGED = edited(
+    load_task("gqa_prefill").seed,
+    'qk = tl.where(offs_q[:, None] >= cols[None, :], qk, float("-inf"))',
+    """unseen = offs_q[:, None] < cols[None, :]
+        old = offs_q[:, None] - cols[None, :] >= WINDOW if WINDOW is not None else None
+        if old is not None:
+            unseen |= old
+        qk += tl.where(unseen, -1e6, 0.0)""",
+    *("    HEAD_DIM: tl", "    WINDOW: tl.constexpr,\n    HEAD_DIM: tl", "HEAD_DIM=", "WINDOW=150,\n        HEAD_DIM="),
+)
 # Operands that are cast, a first one that lies transposed, and an epilogue that reduces columns.
 TURNED = edited(
     MATMUL,
@@ -136,6 +147,7 @@ CASES = {
     "attention, transposed keys": Case("attention", _HEADS, (STYLES / "attention/transposed_keys.py").read_text()),
     "causal": Case("gqa_prefill", ((1, 300, 2, 1, 16), (2, 2100, 16, 4, 128))),
     "sliding": Case("gqa_prefill", ((1, 300, 2, 1, 16), (2, 2100, 16, 4, 128)), SLIDING),
+    "sliding, flagged": Case("gqa_prefill", ((1, 300, 2, 1, 16), (2, 2100, 16, 4, 128)), FLAGGED),
     "backward": Case("attention_backward", ((1, 1, 150, 32), (2, 16, 1370, 64))),
     "convolution": Case("conv2d", ((2, 8, 9, 72, 24), (32, 28, 28, 128, 264))),
     "fp8": Case("fp8_block_gemm", ((140, 72, 400), (2000, 4104, 2048)), moves="pin_config"),

@@ -83,7 +83,16 @@ class Expressions:
                 if is_joined
                 else self.table.new("python", left, right)
             )
+        if op in ("is", "is_not") and self.in_kernel and right is self.nothing and (flag := self._is_set(left)):
+            return flag if op == "is_not" else flag.then("not")
         return left.then(op, right)
+
+    def _is_set(self, value: Value) -> Value | None:
+        """The test in `tile if test else None`."""
+        match value:
+            case Value("choice", (test, tile, self.nothing)) if tile.shape and test.dtype.is_test:
+                return test if tile.op != "choice" else None
+        return None
 
     def arguments(self, call: ast.Call) -> list[Argument]:
         found = self._elements(call.args)

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from functools import cached_property, lru_cache
 
-from search.ir.dtypes import PRODUCT
+from search.ir.dtypes import PRODUCT, WHOLE
 from search.ir.errors import NotApplicable
 from search.ir.function import Carried, Function, Loop, Span
 from search.ir.graph import graph_of
@@ -71,6 +71,12 @@ class Kernel:
     def addressing(self) -> dict[Value, None]:
         """All that the accesses' addresses and masks are computed from."""
         return self.function.upstream(part for at in self.accesses for part in (at["pointer"], at.get("mask")) if part)
+
+    @cached_property
+    def index_types(self) -> set[str]:
+        """With the elements of each tensor that an address or a loop's bound is computed from, such as lengths."""
+        used = [*(at["pointer"] for at in self.accesses), *(bound for at in self.loops for bound in at.bounds)]
+        return WHOLE.union(term for at in used for term in at.dtype if term.startswith("element of"))
 
     @property
     def multiplies(self) -> bool:

@@ -4,7 +4,8 @@
         s = tl.where(rows >= n + cols, s, -inf)  ->   for n in range(whole, stop, BN):
                                                           s = tl.where(rows >= n + cols, s, -inf)
 
-A causal mask cuts only the tiles on the diagonal. Always valid: the kernel computes where the tests begin to fail.
+A causal mask cuts only the tiles on the diagonal. Valid where indices do not wrap: the kernel computes where the
+tests begin to fail.
 """
 
 from functools import partial, reduce
@@ -14,6 +15,7 @@ from search.ir.function import Loop
 from search.ir.index import is_lane
 from search.ir.kernel import Kernel
 from search.ir.legality import is_invariant
+from search.ir.masks import Masking, compares_indices, maskings
 from search.ir.polynomial import ONE, Polynomial
 from search.ir.value import Value, closure
 from search.moves.move import Promise
@@ -37,7 +39,10 @@ def _loops(kernel: Kernel) -> dict[str, Loop]:
 )
 def SPLIT_LOOP(edit: Rewrite, loop: Loop) -> None:
     kernel, index = edit.kernel, edit.kernel.index
-    found = {test: own for test in kernel.editable("lt", "le", within=loop) if (own := _clear_for(kernel, loop, test))}
+    masked = maskings(kernel, loop)
+    turned = {test for at in masked for test, truth in at.leaves if not truth}
+    tests = kernel.editable("lt", "le", within=loop)
+    found = {test: own for test in tests if (own := _clear_for(kernel, loop, test, test not in turned))}
     # A load's mask costs little, and says where the matrix ends if its tile is to go through a descriptor.
     found = {test: own for test, own in found.items() if not _only_masks(kernel, test)}
     is_causal = any(sum(map(is_lane, (index.comparison(test) or ONE).atoms)) > 1 for test in found)
@@ -52,12 +57,12 @@ def SPLIT_LOOP(edit: Rewrite, loop: Loop) -> None:
         # The second loop would start from wherever the first has left them, and its tiles be windows on nothing.
         raise Respell(partial(with_closed_forms, labels=(kernel.label(loop),)), "the loop advances its pointers")
     start, stop, step = loop.bounds
-    counts = dict.fromkeys(index.value(room + rate - ONE) // index.value(rate) for _, room, rate in found.values())
+    counts = dict.fromkeys(index.value(room + rate - ONE) // index.value(rate) for room, rate in found.values())
     count = reduce(lambda a, b: a.then("minimum", b), counts).then("maximum", 0)
     whole, clear = edit.fresh("whole"), Rewrite(kernel).importing_into(edit)
     reached = count * step if start.literal == 0 else start + count * step
     edit.before(loop.node, f"{whole} = {edit.spell(reached, loop.node)}")
-    clear.substitute(_without(kernel, {test: truth for test, (truth, _, _) in found.items()}))
+    clear.substitute(_without(kernel, masked, {test: test not in turned for test in found}))
     _set_bounds(clear, loop, start, edit.text(whole).then("minimum", stop))
     _set_bounds(edit, loop, edit.text(whole), stop)
     edit.before(loop.node, clear.statement(loop.node))
@@ -69,13 +74,10 @@ def _only_masks(kernel: Kernel, test: Value) -> bool:
     return all(user in tests or user.op == "load" for at in tests for user in kernel.users(at))
 
 
-def _clear_for(kernel: Kernel, loop: Loop, test: Value) -> tuple[bool, Polynomial, Polynomial] | None:
-    """What the test is in every lane as long as `iteration * rate < room`, with those two."""
+def _clear_for(kernel: Kernel, loop: Loop, test: Value, truth: bool) -> tuple[Polynomial, Polynomial] | None:
+    """The room and the rate, if the test is `truth` in every lane as long as `iteration * rate < room`."""
     index, difference = kernel.index, kernel.index.comparison(test)
-    if not (test.shape and difference and all(at.dtype.is_index for at in test.inputs)):
-        return None
-    truth = all(factor > 0 for factor in difference.coefficient(loop.iteration).terms.values())
-    if not truth and not all(at.op == "where" and at.inputs[1].shape == () for at in kernel.users(test)):
+    if not (test.shape and difference and compares_indices(kernel, test)):
         return None
     difference = difference if truth else Polynomial() - difference - ONE
     rate = difference.coefficient(loop.iteration)
@@ -83,21 +85,20 @@ def _clear_for(kernel: Kernel, loop: Loop, test: Value) -> tuple[bool, Polynomia
         return None
     is_rising = rate and all(factor > 0 for factor in rate.terms.values()) and all(at.is_static for at in rate.atoms)
     is_known = all(is_invariant(kernel, at, loop) for at in most.atoms)
-    return (truth, Polynomial() - most, rate) if is_rising and is_known else None
+    return (Polynomial() - most, rate) if is_rising and is_known else None
 
 
-def _without(kernel: Kernel, known: dict[Value, bool]) -> dict[Value, Value]:
+def _without(kernel: Kernel, masked: list[Masking], known: dict[Value, bool]) -> dict[Value, Value]:
     """Triton folds whatever else reads a test that has become a constant."""
     table, changes = kernel.table, {}
     int1 = table.make("import", data="triton.language.int1")
-    for test, truth in list(known.items()):
+    for test, truth in known.items():
         changes[test] = table.make("tuple", *test.shape or ()).then("full", table.constant(truth), int1)
-    for value in kernel.editable("and", "where"):
-        if value.op == "and" and all(known.get(at) for at in value.inputs):
-            known[value] = True
-        elif value.op == "where" and value.inputs[0] in known:
-            kept = value.inputs[2 - known[value.inputs[0]]]
-            changes |= {value: kept} if (kept.shape, kept.dtype) == (value.shape, value.dtype) else {}
+    for at in masked:
+        # A bias is float32, and widens a narrower tile.
+        is_alike = at.tile.dtype == at.value.dtype and (at.value.op == "where" or kernel.rounds_to_float32(at.tile))
+        if is_alike and all(known.get(test) == truth for test, truth in at.leaves):
+            changes[at.value] = at.tile
     return changes
 
 

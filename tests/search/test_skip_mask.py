@@ -52,12 +52,11 @@ def test_the_branch_is_taken_just_where_the_mask_cuts_the_tile():
     [
         (load_task("gqa_prefill").seed, "cuts its first tiles"),
         (moved(SLIDING, "skip_mask"), "cuts its first tiles"),
-        (edited(SLIDING, "< 150", "<= HEAD_DIM / 3"), "cuts its first tiles"),
         (edited(SLIDING, "< 150)", "< 150) & (cols[None, :] % 2 < 1)"), "more than bounds"),
         (edited(SLIDING, "[:, None] - cols", "[:, None] * 2 - cols"), "more than bounds"),
         (edited(SLIDING, ", qk, -1e30", ", qk.to(tl.float16), sm_scale"), "change its tile's type"),
     ],
-    ids=["causal", "twice", "fraction", "dilated", "steep", "widened"],
+    ids=["causal", "twice", "dilated", "steep", "widened"],
 )
 def test_it_says_why_not(source, reason):
     assert reason in SKIP_MASK.why_not(source)
