@@ -116,5 +116,5 @@ def _either(tests: list[Value]) -> Value:
 
 def _above(index: Index, difference: Polynomial, op: str) -> Value:
     """`0 < difference` or `0 <= difference`, with no term subtracted."""
-    positive = difference.where(lambda product: difference.terms[product] > 0)
-    return index.value(positive - difference).then(op, index.value(positive))
+    added, subtracted = difference.sides
+    return index.value(subtracted).then(op, index.value(added))

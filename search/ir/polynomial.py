@@ -58,6 +58,12 @@ class Polynomial:
         """What it is, if it is one atom and no more."""
         return next((at[0] for at, factor in self.terms.items() if len(at) == factor == len(self.terms) == 1), None)
 
+    @property
+    def sides(self) -> tuple["Polynomial", "Polynomial"]:
+        """The terms that it adds, and those that it subtracts."""
+        added = self.where(lambda product: self.terms[product] > 0)
+        return added, added - self
+
     def where(self, keep: Callable[[Product], object]) -> "Polynomial":
         return Polynomial(term for term in self.terms.items() if keep(term[0]))
 

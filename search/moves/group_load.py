@@ -130,9 +130,8 @@ class _Span:
             return self.mask(mask.inputs[0], axis) & self.mask(mask.inputs[1], axis)
         match self.edit.kernel.index.conditions(mask):
             case [difference] if (lane := lanes(difference).get(axis)) and is_scalar(difference - Polynomial.of(lane)):
-                rest = difference - Polynomial.of(lane)
-                start = rest.where(lambda product: rest.terms[product] > 0)
-                return self._value(start + _laid(self.variable, lane, mask.rank)).then("lt", self._value(start - rest))
+                start, limit = (difference - Polynomial.of(lane)).sides
+                return self._value(start + _laid(self.variable, lane, mask.rank)).then("lt", self._value(limit))
         raise self._refusal("leads to a load whose mask is more than a bound")
 
     def define(self) -> None:
