@@ -186,10 +186,9 @@ def test_a_real_run_is_labelled_and_reported_and_the_docs_examples_work(tmp_path
     assert khone("run", RELU, "--device", "cpu", "--trials", 8, "--out", folder).returncode == 0
     for row in load_trace(folder).to_pylist():
         assert (row["ops"], row["label_source"], sum(row["l2_multihot"])) == (["activation_relu"], "aten", 1)
-        assert row["l1_multihot"].index(1) == 2
-        # `drop_masks` folds the seed's masks away, but `rows` adds one of its own.
-        if "n % BLOCK == 0" not in row["source"] or "row_count" not in row["source"]:
-            assert ("masked" in row["flags"]) == ("n % BLOCK == 0" not in row["source"])
+        has_row_mask = "row_mask" in row["source"] and "row_count % ROWS == 0" not in row["source"]
+        masks_fold_away = "n % BLOCK == 0" in row["source"] and not has_row_mask
+        assert (row["l1_multihot"].index(1), "masked" in row["flags"]) == (2, not masks_fold_away)
     khone("report", folder)
     assert "operations for each byte" in (folder / "report.html").read_text()
     monkeypatch.chdir(tmp_path)
